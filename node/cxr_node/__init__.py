@@ -1,0 +1,1 @@
+"""The DICOM side of the node: settings, store, images in, results out."""
