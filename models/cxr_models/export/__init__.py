@@ -1,0 +1,1 @@
+"""From PyTorch models to 8-bit ONNX graphs, and back."""

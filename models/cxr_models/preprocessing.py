@@ -1,0 +1,177 @@
+"""From a picture to the networks' inputs: the one path that training and serving share.
+
+Each step discards something that tells where an image came from rather than what it shows:
+resolution, borders, framing, the tone curve, and whatever lies far from the lungs.
+"""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from cxr_models.classes import Floats, Picture
+
+WORKING_SIDE = 320
+SCOUT_SIDE = 128
+#: The lung field keeps this many pixels a side; finer detail is mostly the scanner's signature.
+FIELD_SIDE = 160
+INPUT_SIDES = {"cresnext": 256, "twoscale": 224, "focuscovid": 224, "inasnet": 224}
+
+_FLAT_GREY_LEVELS = 3
+_NEIGHBOURS = ((0, 0), (0, 1), (0, 2), (1, 2), (2, 2), (2, 1), (2, 0), (1, 0))
+_LBP_MARGIN = 0.04
+
+
+@dataclass(frozen=True)
+class Box:
+    """A rectangle in fractions of a picture's width and height. It may overhang the picture."""
+
+    left: float
+    top: float
+    width: float
+    height: float
+
+    def within(self, outer: "Box") -> "Box":
+        """This box, given in fractions of `outer`, in fractions of what `outer` lies in."""
+        return Box(
+            outer.left + self.left * outer.width,
+            outer.top + self.top * outer.height,
+            self.width * outer.width,
+            self.height * outer.height,
+        )
+
+    def cut(self, image: Floats, side: int) -> Floats:
+        """Resample this part of `image` to a square."""
+        matrix = self._matrix((side, side), image.shape)
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        square = cv2.warpAffine(
+            image, matrix, (side, side), flags=flags, borderMode=cv2.BORDER_REPLICATE
+        )
+        return np.asarray(square, np.float32)
+
+    def paste(self, part: Floats, shape: tuple[int, ...]) -> Floats:
+        """The inverse of `cut`: an array of `shape` that is `part` here and zero elsewhere."""
+        whole = cv2.warpAffine(part, self._matrix(part.shape, shape), (shape[1], shape[0]))
+        return np.asarray(whole, np.float32)
+
+    def _matrix(self, part: tuple[int, ...], whole: tuple[int, ...]) -> Floats:
+        across, down = self.width * whole[1] / part[1], self.height * whole[0] / part[0]
+        return np.array(
+            [
+                [across, 0, self.left * whole[1] + (across - 1) / 2],
+                [0, down, self.top * whole[0] + (down - 1) / 2],
+            ],
+            np.float32,
+        )
+
+
+@dataclass(frozen=True)
+class LungField:
+    """The lungs and their surroundings, resampled to FIELD_SIDE."""
+
+    grey: Floats  #: 0 to 1
+    lungs: Floats  #: the probability that a pixel is lung
+    box: Box  #: where this lies in the frame
+
+
+def resize(image: Floats, width: int, height: int) -> Floats:
+    """Resample without aliasing."""
+    shrinking = width * height < image.shape[0] * image.shape[1]
+    method = cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR
+    return np.asarray(cv2.resize(image, (width, height), interpolation=method), np.float32)
+
+
+def blur(image: Floats, sigma: float) -> Floats:
+    return np.asarray(cv2.GaussianBlur(image, (0, 0), sigma), np.float32)
+
+
+def frame(picture: Picture) -> tuple[Floats, Box]:
+    """The picture without its flat borders, at the working size, and where that part lies."""
+    if picture.ndim != 2 or picture.dtype != np.uint8 or picture.size == 0:
+        raise ValueError(f"expected a 2-D uint8 picture, got {picture.dtype} {picture.shape}")
+    height, width = picture.shape
+    top, bottom, left, right = 0, height, 0, width
+    # Twice, since bars at the sides hide that the rows between them are flat, and the reverse.
+    for _ in range(2):
+        first, last = _varied_rows(picture[top:bottom, left:right])
+        top, bottom = top + first, top + last
+        first, last = _varied_rows(picture[top:bottom, left:right].T)
+        left, right = left + first, left + last
+    rows, columns = bottom - top, right - left
+    scale = min(1.0, WORKING_SIDE / max(rows, columns))
+    size = max(1, round(columns * scale)), max(1, round(rows * scale))
+    small = cv2.resize(picture[top:bottom, left:right], size, interpolation=cv2.INTER_AREA)
+    box = Box(left / width, top / height, columns / width, rows / height)
+    return small.astype(np.float32) / 255, box
+
+
+def _varied_rows(picture: Picture) -> tuple[int, int]:
+    sample = picture[:, :: max(1, picture.shape[1] // 64)]
+    varied = np.flatnonzero(np.ptp(sample, axis=1) > _FLAT_GREY_LEVELS)
+    return (int(varied[0]), int(varied[-1]) + 1) if varied.size else (0, len(picture))
+
+
+def scout_input(grey: Floats) -> Floats:
+    """What the chest check sees: the whole frame, shaped [1, side, side]."""
+    small = resize(grey, SCOUT_SIDE, SCOUT_SIDE)
+    return _equalise(small, np.ones_like(small))[None]
+
+
+def lung_field(grey: Floats, lungs: Floats) -> LungField:
+    """Crop a frame to its lungs, given a map of them at any size."""
+    # Moments rather than extremes, so that a small change in the map barely moves the crop.
+    weight = np.clip(2 * lungs - 0.5, 0, 1) + 1e-4
+    left, width = _extent(weight.sum(axis=0), deviations=2.0)
+    top, height = _extent(weight.sum(axis=1), deviations=2.35)
+    box = Box(left, top, width, height)
+    field = resize(box.cut(grey, 2 * FIELD_SIDE), FIELD_SIDE, FIELD_SIDE)
+    return LungField(field, box.cut(lungs, FIELD_SIDE), box)
+
+
+def _extent(profile: Floats, deviations: float) -> tuple[float, float]:
+    position = (np.arange(len(profile)) + 0.5) / len(profile)
+    centre = float(np.average(position, weights=profile))
+    spread = float(np.sqrt(np.average((position - centre) ** 2, weights=profile)))
+    half = max(deviations * spread, 0.12)
+    return centre - half, 2 * half
+
+
+def normalise(grey: Floats, lungs: Floats) -> Floats:
+    """Equalise the tone around the lungs and fade the rest to zero."""
+    near = np.clip(3 * blur(resize(lungs, 40, 40), 1.3) - 0.3, 0, 1)
+    weight = resize(near, grey.shape[1], grey.shape[0])
+    return _equalise(grey, weight) * weight
+
+
+def _equalise(grey: Floats, weight: Floats) -> Floats:
+    """Replace each grey by its weighted rank, which no window or gamma changes."""
+    position = np.clip(grey, 0, 1) * 255
+    below = position.astype(np.intp)
+    fraction = position - below.astype(np.float32)
+    counts = np.bincount(below.ravel(), (weight * (1 - fraction)).ravel(), 257)
+    counts += np.bincount(below.ravel() + 1, (weight * fraction).ravel(), 257) + 1e-6
+    rank = (np.cumsum(counts) - counts / 2) / counts.sum()
+    table = (4 * rank - 2).astype(np.float32)
+    return np.asarray(table[below] + np.diff(table)[below] * fraction, np.float32)
+
+
+def network_input(name: str, field: Floats, side: int | None = None) -> Floats:
+    """One model's input, [channels, side, side], from a normalised lung field."""
+    side = side or INPUT_SIDES[name]
+    image = resize(field, side, side)
+    return np.stack([image, local_binary_pattern(image)]) if name == "twoscale" else image[None]
+
+
+def local_binary_pattern(image: Floats) -> Floats:
+    """The 8-neighbour, radius-1 code of each pixel, over 255.
+
+    A neighbour must be brighter by a margin: otherwise rounding alone sets the bits of flat areas.
+    """
+    padded = np.pad(image, 1, mode="edge")
+    height, width = image.shape
+    bar = image + _LBP_MARGIN
+    code = np.zeros(image.shape, np.uint8)
+    for bit, (row, column) in enumerate(_NEIGHBOURS):
+        brighter = padded[row : row + height, column : column + width] > bar
+        code += brighter.view(np.uint8) * np.uint8(1 << bit)
+    return code.astype(np.float32) / 255

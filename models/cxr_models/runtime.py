@@ -1,0 +1,67 @@
+"""Running the exported graphs in this process."""
+
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Any, Protocol
+
+from cxr_models import engines
+from cxr_models.classes import Floats
+from cxr_models.version import ModelVersion
+
+
+@dataclass(frozen=True)
+class NetworkOutput:
+    logits: Floats  #: [1, classes]
+    cam: Floats  #: [1, height, width]: Grad-CAM of the log-odds of any pneumonia against none
+
+
+class Networks(Protocol):
+    def run(self, inputs: Mapping[str, Floats]) -> Mapping[str, NetworkOutput]:
+        """Run each named model on its input: one image, with a leading batch axis of 1."""
+        ...
+
+
+@cache
+def _core() -> Any:
+    return engines.openvino().Core()
+
+
+class Graph:
+    """One ONNX file compiled by OpenVINO for single images. Safe to call from several threads."""
+
+    def __init__(self, path: Path) -> None:
+        model = _core().read_model(path)
+        shape = model.input().get_partial_shape()
+        shape[0] = 1
+        model.reshape(shape)
+        # Without the f32 hint, layers outside int8 run in bf16 or f16 where the processor has
+        # them, and scores would differ between machines.
+        settings = {"INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
+        self._compiled = _core().compile_model(model, "CPU", settings)
+        self._idle: SimpleQueue[Any] = SimpleQueue()
+
+    def __call__(self, image: Floats) -> dict[str, Floats]:
+        try:
+            request = self._idle.get_nowait()
+        except Empty:
+            request = self._compiled.create_infer_request()
+        outputs = request.infer([image])
+        self._idle.put(request)
+        return {port.any_name: value for port, value in outputs.items()}
+
+
+class LocalNetworks:
+    """A version's models on OpenVINO."""
+
+    def __init__(self, version: ModelVersion) -> None:
+        names = version.manifest.models
+        with ThreadPoolExecutor() as pool:
+            graphs = pool.map(Graph, map(version.graph, names))
+            self._graphs = dict(zip(names, graphs, strict=True))
+
+    def run(self, inputs: Mapping[str, Floats]) -> Mapping[str, NetworkOutput]:
+        return {name: NetworkOutput(**self._graphs[name](image)) for name, image in inputs.items()}
