@@ -1,0 +1,40 @@
+"""report.html, which needs no other file and runs no script, and report.json."""
+
+from collections import Counter
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from cxr_models.classes import CLASSES
+from cxr_models.validation.comparison import MIN_PATIENTS
+from cxr_models.validation.results import Validation
+
+_TITLES = {
+    "normal": "Normal",
+    "pneumonia": "Pneumonia",
+    "covid19": "COVID-19",
+    "cresnext": "CResNeXt",
+    "twoscale": "2Scale",
+    "focuscovid": "FocusCovid",
+    "inasnet": "INASNET",
+}
+
+
+def write_report(validation: Validation, folder: Path) -> Path:
+    """Write both files into `folder`, and return the path of the page."""
+    templates = Environment(
+        loader=PackageLoader("cxr_models.validation"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals.update(classes=CLASSES, min_patients=MIN_PATIENTS)
+    templates.filters["named"] = lambda name: _TITLES.get(name, name)
+    page = templates.get_template("report.html").render(
+        dict(validation), omissions=Counter(image.why for image in validation.left_out)
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "report.json").write_text(validation.model_dump_json(indent=1), encoding="utf-8")
+    (folder / "report.html").write_text(page, encoding="utf-8")
+    return folder / "report.html"
