@@ -78,15 +78,21 @@ def test_more_images_of_the_same_patients_do_not_narrow_an_interval():
 
 
 def test_a_perfect_score_on_few_patients_does_not_claim_certainty():
-    figures = bootstrap.estimate(outcomes(9, signal=30), 0.1)
+    figures = bootstrap.estimate(outcomes(30, signal=30), 0.1)
     assert figures.sensitivity.low == pytest.approx(
-        stats.binomtest(6, 6).proportion_ci().low, abs=0.005
+        stats.binomtest(20, 20).proportion_ci().low, abs=0.005
     )
     assert figures.false_covid_rate.high == pytest.approx(
-        stats.binomtest(0, 6).proportion_ci().high, abs=0.005
+        stats.binomtest(0, 20).proportion_ci().high, abs=0.005
     )
-    assert figures.ppv.low < 0.2
+    assert figures.ppv.low < 0.4
     assert (figures.auc.value, figures.auc.low) == (1, None)
+
+
+def test_a_handful_of_patients_gives_a_figure_without_an_interval():
+    auc = bootstrap.estimate(outcomes(27, signal=0.5), 0.1).auc
+    assert 0 < auc.value < 1
+    assert (auc.patients, auc.low, auc.high) == (9, None, None)
 
 
 def test_figures_that_one_class_cannot_define_are_null():

@@ -59,12 +59,10 @@ def _about_the_results(validation: Validation) -> Iterator[str]:
 
 def _shortfalls(subgroup: Subgroup, overall: Figures) -> Iterator[str]:
     """Where a subgroup's whole interval lies below the whole set's figure."""
-    for name, patients in (
-        ("sensitivity", subgroup.sample.diseased_patients),
-        ("specificity", subgroup.sample.normal_patients),
-    ):
+    for name in ("sensitivity", "specificity"):
         part, whole = getattr(subgroup.figures, name), getattr(overall, name)
-        if subgroup.name and patients >= MIN_PATIENTS and (part.high or part.value) < whole.value:
+        judged = subgroup.name and part and part.patients >= MIN_PATIENTS
+        if judged and (part.high or part.value) < whole.value:
             yield f"{name} is {part.value:.0%}, against {whole.value:.0%} overall"
 
 

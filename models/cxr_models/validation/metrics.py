@@ -82,6 +82,19 @@ def measure(outcomes: Outcomes, weights: Values) -> dict[str, Values]:
     }
 
 
+def support(outcomes: Outcomes) -> dict[str, int]:
+    """For each figure, the number of patients of the scarcest kind that it needs."""
+    patients, label = outcomes.patients, outcomes.label
+    either_side = min(patients(outcomes.diseased), patients(~outcomes.diseased))
+    everyone = len(np.unique(outcomes.patient))
+    return {
+        **{name: patients(among) for name, (_, among) in outcomes.proportions().items()},
+        **dict.fromkeys(("auc", "f1", "ppv", "npv"), either_side),
+        **dict.fromkeys(("calibration_error", "flag_calibration_error"), everyone),
+        "balanced_accuracy": min(patients(label == at) for at in np.unique(label)),
+    }
+
+
 def predictive_values(figures: dict[str, Values], prevalence: float) -> dict[str, Values]:
     """PPV and NPV by Bayes' rule, since a data set's own mix is rarely the clinic's."""
     true_positive = figures["sensitivity"] * prevalence

@@ -15,11 +15,13 @@ class Record(BaseModel):
 
 
 class Estimate(Record):
-    """A figure and its 95% interval, which is null if every resample gave the same value."""
+    """A figure and its 95% interval, which is null where resampling cannot give an honest one."""
 
     value: float
     low: float | None
     high: float | None
+    patients: int
+    """How many it rests on, of the scarcest kind that it needs."""
 
 
 class Figures(Record):
