@@ -1,0 +1,52 @@
+"""Opening DICOM, PNG and JPEG images, which all end in the same rendering."""
+
+from pathlib import Path
+
+from pydicom.dataset import Dataset
+
+from cxr_node.errors import Unreadable
+from cxr_node.limits import MAX_OBJECT_BYTES
+from cxr_node.pixels import picture_files
+from cxr_node.pixels.colour import grey_of
+from cxr_node.pixels.display import render
+from cxr_node.pixels.frames import decode_frame
+from cxr_node.pixels.layout import Layout
+from cxr_node.pixels.picture import Picture, Samples, SourceImage
+from cxr_node.pixels.stored_values import BitField, StoredValues, stored_values
+from cxr_node.reading import TOO_LARGE, read_dataset
+from cxr_node.selection import select
+
+
+def image_of(dataset: Dataset) -> SourceImage:
+    """Decode and render an image. Raises Declined or Unreadable."""
+    layout = Layout.of(dataset)
+    frame = decode_frame(dataset, layout)
+    stored = stored_values(frame, layout) if layout.is_grey else _plain(grey_of(frame, dataset))
+    notes = list(stored.notes)
+    return SourceImage(render(stored, dataset, notes), dataset, tuple(notes))
+
+
+def picture_of(dataset: Dataset) -> Picture:
+    return image_of(dataset).picture
+
+
+def open_image(path: Path) -> SourceImage:
+    """Open a file by its content, not its name. DICOM has to pass the header rules first.
+
+    Raises Declined or Unreadable, and OSError if the file itself cannot be read.
+    """
+    with path.open("rb") as file:
+        start = file.read(132)
+    is_png = start.startswith(picture_files.PNG_SIGNATURE)
+    # A DICOM preamble may hold anything, another format's signature included.
+    if start[128:] == b"DICM" or not (is_png or start.startswith(picture_files.JPEG_SIGNATURE)):
+        select(read_dataset(path, pixels=False))
+        return image_of(read_dataset(path))
+    if path.stat().st_size > MAX_OBJECT_BYTES:
+        raise Unreadable(TOO_LARGE)
+    decode = picture_files.decode_png if is_png else picture_files.decode_jpeg
+    return SourceImage(render(_plain(decode(path.read_bytes())), Dataset(), []))
+
+
+def _plain(samples: Samples) -> StoredValues:
+    return StoredValues(samples, BitField(8 * samples.itemsize))

@@ -1,0 +1,9 @@
+"""The objects that a destination can ask for."""
+
+from enum import StrEnum
+
+
+class ResultKind(StrEnum):
+    SR = "sr"  # TID 1500 measurement report
+    HEATMAP = "heatmap"  # RGB secondary capture
+    TEXT_SR = "text_sr"  # Basic Text SR, for viewers that show no other kind

@@ -1,0 +1,34 @@
+"""The SOP classes and transfer syntaxes that the node reads."""
+
+from pydicom import uid
+
+IMAGE_CLASSES: tuple[uid.UID, ...] = (
+    uid.ComputedRadiographyImageStorage,
+    uid.DigitalXRayImageStorageForPresentation,
+    uid.DigitalXRayImageStorageForProcessing,
+    uid.SecondaryCaptureImageStorage,
+    # Film digitisers write single frames in these two.
+    uid.MultiFrameGrayscaleByteSecondaryCaptureImageStorage,
+    uid.MultiFrameGrayscaleWordSecondaryCaptureImageStorage,
+)
+
+# In order of preference. A sender that offers a choice is never made to compress, and lossy
+# syntaxes come last so that one is chosen only when the sender has nothing better.
+TRANSFER_SYNTAXES: tuple[uid.UID, ...] = (
+    uid.ExplicitVRLittleEndian,
+    uid.ImplicitVRLittleEndian,
+    uid.ExplicitVRBigEndian,
+    uid.JPEGLosslessSV1,
+    uid.JPEGLossless,
+    uid.JPEGLSLossless,
+    uid.HTJ2KLossless,
+    uid.HTJ2KLosslessRPCL,
+    uid.JPEG2000Lossless,
+    uid.RLELossless,
+    uid.DeflatedExplicitVRLittleEndian,
+    uid.JPEGLSNearLossless,
+    uid.HTJ2K,
+    uid.JPEG2000,
+    uid.JPEGExtended12Bit,
+    uid.JPEGBaseline8Bit,
+)
