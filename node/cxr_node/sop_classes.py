@@ -1,6 +1,10 @@
-"""The SOP classes and transfer syntaxes that the node reads."""
+"""The SOP classes and transfer syntaxes that the node reads and writes."""
+
+from collections.abc import Mapping
 
 from pydicom import uid
+
+from cxr_node.results.kinds import ResultKind
 
 IMAGE_CLASSES: tuple[uid.UID, ...] = (
     uid.ComputedRadiographyImageStorage,
@@ -11,6 +15,12 @@ IMAGE_CLASSES: tuple[uid.UID, ...] = (
     uid.MultiFrameGrayscaleByteSecondaryCaptureImageStorage,
     uid.MultiFrameGrayscaleWordSecondaryCaptureImageStorage,
 )
+
+RESULT_CLASSES: Mapping[ResultKind, uid.UID] = {
+    ResultKind.SR: uid.ComprehensiveSRStorage,
+    ResultKind.HEATMAP: uid.SecondaryCaptureImageStorage,
+    ResultKind.TEXT_SR: uid.BasicTextSRStorage,
+}
 
 # In order of preference. A sender that offers a choice is never made to compress, and lossy
 # syntaxes come last so that one is chosen only when the sender has nothing better.

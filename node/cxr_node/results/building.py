@@ -73,7 +73,7 @@ def build_not_analysed(
         raise ValueError("an image that was not analysed has no heatmap")
     headline = f"{wording.NOT_ANALYSED}: {reason}"
     paragraphs = [wording.NO_CONCLUSION, wording.DISCLAIMER]
-    stencil = templates.text_report(None, len(paragraphs), basic=kind == ResultKind.TEXT_SR)
+    stencil = templates.text_report(None, len(paragraphs), kind)
     short = headline if len(headline) <= 59 else f"{headline[:56]}..."
     content = _Content(stencil, f"{short} (AI)", _prose(headline, paragraphs))
     return _assemble(ResultKind(kind), source, content, model_version)
@@ -98,7 +98,7 @@ def _measurement_report(source: Dataset, verdict: Verdict) -> _Content:
     numbers = quantities(verdict, _names_covid19(source, verdict))
     outline = hottest_outline(verdict)
     size = word(source, "Columns"), word(source, "Rows")
-    headline = wording.HEADLINES[verdict.finding]
+    headline = wording.headline(verdict.finding)
     blanks: dict[str, Value] = {
         "outline": (_WHOLE_IMAGE if outline is None else outline) * size,
         "tracking": _new_uid(),
@@ -118,9 +118,9 @@ def _text_report(source: Dataset, verdict: Verdict) -> _Content:
         wording.DISCLAIMER,
     ]
     return _Content(
-        templates.text_report(verdict.finding, len(paragraphs), basic=True),
+        templates.text_report(verdict.finding, len(paragraphs), ResultKind.TEXT_SR),
         wording.series_description(verdict, "text"),
-        _prose(wording.HEADLINES[verdict.finding], paragraphs),
+        _prose(wording.headline(verdict.finding), paragraphs),
     )
 
 
@@ -130,7 +130,7 @@ def _prose(headline: str, paragraphs: list[str]) -> dict[str, Value]:
 
 def _heatmap(source: Dataset, picture: NDArray[np.uint8], verdict: Verdict) -> _Content:
     pixels = draw_heatmap(picture, verdict)
-    headline = wording.HEADLINES[verdict.finding]
+    headline = wording.headline(verdict.finding)
     attributes: dict[str, Value] = {
         "Rows": pixels.shape[0],
         "Columns": pixels.shape[1],

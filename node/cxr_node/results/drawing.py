@@ -19,9 +19,9 @@ from cxr_node.results.verdict import Verdict
 Image: TypeAlias = NDArray[np.uint8]
 Colour: TypeAlias = tuple[int, int, int]
 
-HEADER, FOOTER = 64, 112
+HEADER, FOOTER = 80, 100
 _TALLEST, _WIDEST, _NARROWEST = 1024 - HEADER - FOOTER, 1024, 800
-_MARGIN = 16
+_MARGIN, _LEGEND = 16, 200
 _LEAST_HEAT = 0.2  # below this nothing is drawn, so an image that is not flagged stays grey
 
 _WHITE, _GREY, _AMBER = (255, 255, 255), (200, 204, 210), (255, 200, 90)
@@ -82,33 +82,31 @@ def _draw_header(area: Image, verdict: Verdict) -> None:
     _fill(area, _BANNERS[bool(verdict.flagged)])
     label = "FLAGGED" if verdict.flagged else "Not flagged"
     start = area.shape[1] - _MARGIN - _width(label, 22, 600)
-    _write(area, label, (start, 41), _WHITE, 22, 600)
-    _write(area[:, : start - 8], wording.HEADLINES[verdict.finding], (_MARGIN, 43), _WHITE, 30, 600)
+    _write(area, label, (start, 36), _WHITE, 22, 600)
+    _write(area[:, :start], wording.headline(verdict.finding), (_MARGIN, 38), _WHITE, 30, 600)
+    scores = wording.score_line(verdict)
+    if verdict.finding == "covid19":
+        scores += f"; {wording.covid19_line(verdict)}"
+    _write(area, scores, (_MARGIN, 67), _WHITE, 20)
 
 
 def _draw_footer(area: Image, verdict: Verdict) -> None:
     _fill(area, _PANEL)
-    legend = 190
-    text = area[:, : -legend - _MARGIN]
-    scores = wording.score_line(verdict)
-    if verdict.finding == "covid19":
-        scores += f"; {wording.covid19_line(verdict)}"
-    _write(text, scores, (_MARGIN, 27), _WHITE, 19, 500)
-    _write(text, wording.models_line(verdict), (_MARGIN, 51), _GREY, 15)
-    _write(area, wording.SCOPE, (_MARGIN, 77), _GREY, 15)
-    end = _write(area, wording.DISCLAIMER, (_MARGIN, 100), _AMBER, 15, 500)
-    _write(area, f"{PRODUCT} model {verdict.model_version}", (end + 12, 100), _GREY, 15)
-    _draw_legend(area[:, -legend - _MARGIN : -_MARGIN])
+    text = area[:, : -_LEGEND - _MARGIN]
+    _write(text, wording.DISCLAIMER, (_MARGIN, 25), _AMBER, 17, 500)
+    _write(text, wording.models_line(verdict), (_MARGIN, 48), _GREY, 15)
+    _write(area, wording.SCOPE, (_MARGIN, 69), _GREY, 15)
+    _write(area, f"{PRODUCT}, model version {verdict.model_version}", (_MARGIN, 90), _GREY, 15)
+    _draw_legend(area[:, -_LEGEND - _MARGIN :])
 
 
 def _draw_legend(area: Image) -> None:
-    width = area.shape[1]
-    heat = np.linspace(_LEAST_HEAT * 255, 255, width).astype(np.intp)
-    area[14:30] = _tints()[:, heat * 256 + 170].T
-    _write(area, "low", (0, 49), _GREY, 13)
+    heat = np.linspace(_LEAST_HEAT * 255, 255, _LEGEND).astype(np.intp)
+    area[12:28, :_LEGEND] = _tints()[:, heat * 256 + 170].T  # as it looks over soft tissue
     title = "model attention"
-    _write(area, title, ((width - _width(title, 13)) // 2, 49), _WHITE, 13)
-    cv2.putText(area, "high", (width - _width("high", 13) - 1, 49), _GREY, _font(), 13, 400)
+    _write(area, "low", (0, 47), _GREY, 13)
+    _write(area, title, ((_LEGEND - _width(title, 13)) // 2, 47), _WHITE, 13)
+    _write(area, "high", (_LEGEND - _width("high", 13), 47), _GREY, 13)
 
 
 def _fill(area: Image, colour: Colour) -> None:
@@ -126,9 +124,8 @@ def _width(text: str, size: int, weight: int = 400) -> int:
 
 def _write(
     area: Image, text: str, origin: tuple[int, int], colour: Colour, size: int, weight: int = 400
-) -> int:
-    """Write one line, smaller if need be to fit, and return where it ends."""
+) -> None:
+    """Write one line, smaller if need be to fit."""
     while size > 9 and origin[0] + _width(text, size, weight) > area.shape[1] - _MARGIN // 2:
         size -= 1
-    end, _ = cv2.putText(area, text, origin, colour, _font(), size, weight)
-    return int(end[0])
+    cv2.putText(area, text, origin, colour, _font(), size, weight)

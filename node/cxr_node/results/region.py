@@ -21,7 +21,7 @@ def hottest_outline(verdict: Verdict) -> NDArray[np.float64] | None:
     hot = (heat >= _SHARE_OF_PEAK * peak).view(np.uint8)
     contours, _ = cv2.findContours(hot, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     around_peak = max(contours, key=lambda contour: cv2.pointPolygonTest(contour, hottest, False))
-    corners = cv2.approxPolyDP(around_peak, 0.9, closed=True)[:, 0]
+    corners = cv2.approxPolyDP(around_peak, 0.7, closed=True)[:, 0]
     if len(corners) < 3:
         return None
     return (np.vstack([corners, corners[:1]]).astype(np.float64) + 0.5) / _GRID

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from cxr_node.results.verdict import Verdict, triage_score
-from cxr_node.results.wording import HEADLINES, model_name
+from cxr_node.results.wording import headline, model_name
 
 # No public code says "this model's score for that class" (PS3.16 8.2 allows private schemes).
 PRIVATE_SCHEME = "99CXRTRIAGE"
@@ -29,8 +29,8 @@ def quantities(verdict: Verdict, name_covid19: bool) -> dict[Quantity, float]:
 
 def _scores(verdict: Verdict, name_covid19: bool) -> Iterator[tuple[Quantity, float]]:
     # OHIF shows the names of measurements but not the finding, so this name carries the verdict.
-    headline = f"{HEADLINES[verdict.finding]}. Unverified AI score"
-    yield Quantity("SCORE", headline), triage_score(verdict.scores)
+    meaning = f"{headline(verdict.finding)}. Unverified AI score"
+    yield Quantity("SCORE", meaning), triage_score(verdict.scores)
     yield Quantity("THRESHOLD", "Flag threshold"), verdict.flag_threshold
     for model, scores in {"": verdict.scores, **verdict.models}.items():
         name, prefix = model_name(model) or "Ensemble", model[:10].upper() or "ENSEMBLE"

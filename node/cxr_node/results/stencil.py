@@ -7,7 +7,7 @@ marker values, and a result only writes its own values where the markers were.
 
 from collections.abc import Iterator, Mapping
 from itertools import groupby
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -96,4 +96,5 @@ def _parts(element: DataElement, blanks: Blanks) -> Iterator[bytes | _Blank]:
 
 def _joined(parts: Iterator[bytes | _Blank]) -> Iterator[bytes | _Blank]:
     for fixed, run in groupby(parts, lambda part: isinstance(part, bytes)):
-        yield from [b"".join(part for part in run if isinstance(part, bytes))] if fixed else run
+        members = list(run)
+        yield from [b"".join(cast(list[bytes], members))] if fixed else members

@@ -12,9 +12,11 @@ from pydicom.dataset import Dataset
 from pydicom.sr.coding import Code
 
 from cxr_node.equipment import MODEL_NAME, PRODUCT
+from cxr_node.results.kinds import ResultKind
 from cxr_node.results.scores import PRIVATE_SCHEME, Quantity
 from cxr_node.results.stencil import Blanks, Stencil
-from cxr_node.results.wording import HEADLINES, model_name
+from cxr_node.results.wording import headline, model_name
+from cxr_node.sop_classes import RESULT_CLASSES
 
 _CONTAINS = hd.sr.RelationshipTypeValues.CONTAINS
 
@@ -30,7 +32,7 @@ _ANALYSES = Code("111065", "DCM", "Summary of Analyses")
 _NOT_ATTEMPTED = Code("111225", "DCM", "Not Attempted")
 _FINDINGS = {
     # The public codes for a negative all claim a normal chest.
-    "none": Code("NOT.FLAGGED", PRIVATE_SCHEME, HEADLINES["none"]),
+    "none": Code("NOT.FLAGGED", PRIVATE_SCHEME, headline("none")),
     "pneumonia": Code("233604007", "SCT", "Pneumonia"),
     "covid19": Code("882784691000119100", "SCT", "Pneumonia caused by SARS-CoV-2"),
 }
@@ -76,7 +78,7 @@ def measurement_report(finding: str, quantities: tuple[Quantity, ...]) -> Stenci
 
 
 @lru_cache(maxsize=32)
-def text_report(finding: str | None, paragraphs: int, *, basic: bool) -> Stencil:
+def text_report(finding: str | None, paragraphs: int, kind: ResultKind) -> Stencil:
     """TID 2000, which viewers show as text. A `finding` of None is an image not analysed."""
     blanks = Blanks()
     source = _source(blanks)
@@ -109,7 +111,7 @@ def text_report(finding: str | None, paragraphs: int, *, basic: bool) -> Stencil
     )
     document = _document(hd.sr.EnhancedSR, root, source, blanks)
     # highdicom has no class for Basic Text SR, whose modules are the same.
-    document.SOPClassUID = uid.BasicTextSRStorage if basic else uid.ComprehensiveSRStorage
+    document.SOPClassUID = RESULT_CLASSES[kind]
     return Stencil(document, blanks)
 
 

@@ -5,7 +5,7 @@ All of it is ASCII, since a result inherits the character set of its source.
 
 from cxr_node.results.verdict import Verdict, triage_score
 
-HEADLINES = {
+_HEADLINES = {
     "none": "No pneumonia pattern found",
     "pneumonia": "Pneumonia pattern found",
     "covid19": "Pneumonia pattern, possibly COVID-19",
@@ -23,13 +23,17 @@ _MODEL_NAMES = {
 }
 
 
+def headline(finding: str) -> str:
+    return _HEADLINES[finding]
+
+
 def model_name(key: str) -> str:
     return _MODEL_NAMES.get(key, key)
 
 
 def series_description(verdict: Verdict, what: str) -> str:
     """Put the verdict first, since series lists show only the first few words."""
-    return f"{'FLAGGED: ' if verdict.flagged else ''}{HEADLINES[verdict.finding]} (AI {what})"
+    return f"{'FLAGGED: ' if verdict.flagged else ''}{headline(verdict.finding)} (AI {what})"
 
 
 def percent(score: float) -> str:
