@@ -1,0 +1,47 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+# NVIDIA builds tritonserver's wheel for this platform alone. Elsewhere its tests are skipped.
+TRITON := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),.tools/triton/.installed)
+
+.PHONY: demo install test lint triton soak check-viewer
+
+demo: .venv/.demo  ## Push a real chest through a node, and show what comes back
+	$(BIN)/python -m cxr_cli.demo demo-output
+
+install: .venv/.installed  ## Leave .venv/bin/cxr-triage
+
+test: .venv/.dev $(TRITON)
+	$(BIN)/pytest
+
+lint: .venv/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+triton: $(TRITON)  ## A real tritonserver for the tests, with no Docker and no GPU
+
+soak: .venv/.dev $(TRITON)  ## 5,000 studies under random faults
+	$(BIN)/python -m tests.faults.soak
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(PIP) --editable .
+	@touch $@
+
+.venv/.demo: pyproject.toml constraints.txt | $(BIN)/pip
+	$(PIP) --editable '.[demo]'
+	@touch $@ .venv/.installed
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(PIP) --editable '.[train,demo,dev]'
+	@touch $@ .venv/.demo .venv/.installed
+
+.tools/triton/.installed: tests/support/triton-requirements.txt
+	$(PYTHON) -m venv .tools/triton
+	.tools/triton/bin/pip install --quiet --requirement $<
+	.tools/triton/bin/pip install --quiet --no-deps nvidia-pytriton==0.7.0
+	@touch $@

@@ -1,0 +1,3 @@
+from cxr_cli.main import main
+
+main()

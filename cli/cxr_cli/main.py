@@ -1,0 +1,43 @@
+"""The command line. Each command imports what it needs when it runs, which keeps start-up short."""
+
+import sys
+
+import typer
+
+from cxr_cli import analyse, models, run, training, validation
+from cxr_node.faults import SetupError, Unavailable
+
+app = typer.Typer(
+    help="Chest X-ray triage for a PACS. Not a cleared medical device.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,  # They print local variables, and so patients' names.
+)
+for command in (
+    run.serve,
+    run.listen,
+    run.work,
+    run.web,
+    run.doctor,
+    run.health,
+    run.backup,
+    analyse.analyse,
+    training.train,
+    validation.validate,
+):
+    app.command()(command)
+app.add_typer(models.app, name="models")
+
+
+def main() -> None:
+    try:
+        app(prog_name="cxr-triage")
+    except (SetupError, Unavailable) as error:
+        sys.exit(f"cxr-triage: {error}")
+    except OSError as error:
+        sys.exit(
+            f"cxr-triage: {error.filename}: {error.strerror}"
+            if error.filename
+            else f"cxr-triage: {error}"
+        )

@@ -1,0 +1,57 @@
+"""`cxr-triage models`: the node's registry of versions."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cxr_cli.site import ConfigFile, actor, open_site
+
+app = typer.Typer(
+    help="List, add, promote and roll back model versions.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+
+Reason = Annotated[str, typer.Option(help="Why, for the audit trail.")]
+
+
+@app.command("list")
+def list_versions(config: ConfigFile = None) -> None:
+    """Show each version, and whether it may be promoted."""
+    from cxr_worker.registry import Registry, obstacle_to_promotion
+
+    settings, store = open_site(config)
+    registry = Registry(settings, store)
+    active = registry.active().id
+    with store.db.read() as session:
+        for version_id in registry.ids():
+            obstacle = obstacle_to_promotion(session, version_id)
+            state = f"not promotable: {obstacle}" if obstacle else "validated; may be promoted"
+            typer.echo(f"{version_id}  {'active' if version_id == active else state}")
+
+
+@app.command()
+def add(folder: Path, config: ConfigFile = None) -> None:
+    """Register a version that was trained elsewhere."""
+    from cxr_worker.files import open_version
+    from cxr_worker.registry import Registry
+
+    typer.echo(Registry(*open_site(config)).add(open_version(folder), actor()).id)
+
+
+@app.command()
+def promote(version: str, reason: Reason, config: ConfigFile = None) -> None:
+    """Make a validated version active, from the next image on."""
+    from cxr_worker.registry import Registry
+
+    Registry(*open_site(config)).promote(version, actor(), reason)
+    typer.echo(f"{version} is active")
+
+
+@app.command()
+def rollback(reason: Reason, config: ConfigFile = None) -> None:
+    """Return to the version, and thresholds, from before the last promotion."""
+    from cxr_worker.registry import Registry
+
+    typer.echo(f"{Registry(*open_site(config)).roll_back(actor(), reason)} is active")

@@ -1,0 +1,104 @@
+"""The commands that run and look after a node."""
+
+import gc
+import logging
+import signal
+import threading
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from cxr_cli.site import ConfigFile, open_site
+
+log = logging.getLogger(__name__)
+
+
+def serve(config: ConfigFile = None) -> None:
+    """Run the whole node in this process."""
+    stop, site = _stop_on_signal(), open_site(config)
+    from cxr_admin_ui.server import serving
+    from cxr_worker.service import receiving, working
+
+    with serving(*site), working(*site) as wake, receiving(*site, wake):
+        _run_until(stop)
+
+
+def listen(config: ConfigFile = None) -> None:
+    """Run only the DICOM listener."""
+    stop, site = _stop_on_signal(), open_site(config)
+    from cxr_worker.service import receiving
+
+    with receiving(*site):
+        _run_until(stop)
+
+
+def work(config: ConfigFile = None) -> None:
+    """Run only a worker, which analyses images and delivers results."""
+    stop, site = _stop_on_signal(), open_site(config)
+    from cxr_worker.service import working
+
+    with working(*site):
+        _run_until(stop)
+
+
+def web(config: ConfigFile = None) -> None:
+    """Run only the web server."""
+    stop, site = _stop_on_signal(), open_site(config)
+    from cxr_admin_ui.server import serving
+
+    with serving(*site):
+        _run_until(stop)
+
+
+def doctor(config: ConfigFile = None) -> None:
+    """Check the config, disk, database, broker, inference and each destination."""
+    from cxr_node.logs import configure_logging
+    from cxr_node.settings import load_settings
+
+    settings = load_settings(config)
+    configure_logging()
+    from cxr_worker.doctor import examine
+
+    healthy = True
+    for check in examine(settings):
+        mark = typer.style("ok  ", fg="green") if check.passed else typer.style("FAIL", fg="red")
+        typer.echo(f"{mark} {check.subject}: {check.detail}")
+        healthy &= check.passed
+    raise typer.Exit(0 if healthy else 1)
+
+
+def health(role: Literal["listener", "worker", "web"], config: ConfigFile = None) -> None:
+    """Exit with 0 if this host runs a sound process in this role. For container health checks."""
+    from cxr_node.settings import load_settings
+    from cxr_node.store.database import Database
+    from cxr_worker.health import Role, check_this_host
+
+    check_this_host(Database(load_settings(config)), Role(role))
+
+
+def backup(
+    folder: Annotated[
+        Path, typer.Argument(help="A new folder, which can later serve as data_dir.")
+    ],
+    config: ConfigFile = None,
+) -> None:
+    """Copy the database, images, results and model versions, while the node runs."""
+    from cxr_node.store.backup import back_up
+
+    back_up(*open_site(config), folder)
+    typer.echo(f"backed up to {folder}")
+
+
+def _stop_on_signal() -> threading.Event:
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    return stop
+
+
+def _run_until(stop: threading.Event) -> None:
+    gc.freeze()  # What start-up loaded stays, and full collections need not walk it again.
+    log.info("cxr-triage is running")
+    stop.wait()
+    log.info("finishing the work in hand")

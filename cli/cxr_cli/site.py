@@ -1,0 +1,44 @@
+"""Opening the node that a command acts on."""
+
+import getpass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from cxr_node.settings import Settings
+    from cxr_node.store import Store
+
+ConfigFile = Annotated[
+    Path | None,
+    typer.Option(
+        "--config", metavar="FILE", envvar="CXR_TRIAGE_CONFIG", help="The node's TOML file."
+    ),
+]
+Data = Annotated[
+    Path | None,
+    typer.Argument(
+        help="A CSV of paths and labels, or class folders. [default: the node's labelled cases]"
+    ),
+]
+
+
+def open_site(config: Path | None) -> "tuple[Settings, Store]":
+    from cxr_node.logs import configure_logging
+    from cxr_node.settings import load_settings
+
+    settings = load_settings(config)
+    configure_logging()
+
+    from cxr_node.store import Store
+    from cxr_worker.registry import Registry
+
+    store = Store.open(settings)
+    Registry(settings, store).initialise()
+    return settings, store
+
+
+def actor() -> str:
+    """Who the audit trail credits with a command."""
+    return f"shell:{getpass.getuser()}"

@@ -1,0 +1,138 @@
+"""`cxr-triage train`."""
+
+from enum import StrEnum
+from pathlib import Path
+from statistics import mean
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from cxr_cli.progress import progress_bar
+from cxr_cli.site import ConfigFile, Data, actor, open_site
+from cxr_node.faults import SetupError
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+    from cxr_models.examples import Example
+    from cxr_models.training.options import Progress, TrainingOptions
+
+
+class Model(StrEnum):
+    CRESNEXT = "cresnext"
+    TWOSCALE = "twoscale"
+    FOCUSCOVID = "focuscovid"
+    INASNET = "inasnet"
+
+
+def train(
+    data: Data = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="For the new version. [default: the node's registry]"),
+    ] = None,
+    fine_tune: Annotated[
+        bool,
+        typer.Option(
+            "--fine-tune/--from-scratch", help="Start from the active, or shipped, version."
+        ),
+    ] = True,
+    recipe: Annotated[
+        Literal["default", "paper"], typer.Option(help="Ours, or each paper's own.")
+    ] = "default",
+    model: Annotated[
+        list[Model] | None, typer.Option(help="Train only this one. May be repeated.")
+    ] = None,
+    classes: Annotated[
+        int, typer.Option(min=2, max=3, help="With 2, COVID-19 counts as pneumonia.")
+    ] = 3,
+    epochs: Annotated[
+        int | None, typer.Option(min=1, help="For each model. [default: the recipe's]")
+    ] = None,
+    minutes: Annotated[
+        float | None, typer.Option(min=0.01, help="For each model, in place of epochs.")
+    ] = None,
+    folds: Annotated[
+        int | None, typer.Option(min=2, help="Cross-validate from scratch, and keep no version.")
+    ] = None,
+    pretrained: Annotated[
+        bool, typer.Option(help="From scratch, download ImageNet weights to start on.")
+    ] = True,
+    sensitivity: Annotated[
+        float, typer.Option(min=0.5, max=1, help="What the flag threshold aims at.")
+    ] = 0.9,
+    seed: int = 0,
+    device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
+    config: ConfigFile = None,
+) -> None:
+    """Train a model version. The same command, run again, resumes after an interruption."""
+    from cxr_worker import retraining
+
+    if not retraining.can_train():
+        raise SetupError(retraining.HOW_TO_INSTALL)
+    if out is None and (folds or (data and not config)):
+        raise SetupError("say where to write with --out DIR")
+    from cxr_models.training.options import Recipe, TrainingOptions
+    from cxr_models.version import ModelVersion
+    from cxr_node.logs import configure_logging
+    from cxr_worker.datasets import examples_in, labelled_cases
+    from cxr_worker.registry import Registry
+
+    configure_logging()
+    if config or data is None:
+        retraining.give_way_to_triage()
+        settings, store = open_site(config)
+        examples = examples_in(data) if data else labelled_cases(store)
+        parent = Registry(settings, store).active()
+    else:
+        examples, parent = examples_in(data), ModelVersion.shipped()
+    options = TrainingOptions(
+        recipe=Recipe(recipe),
+        epochs=epochs,
+        minutes=minutes,
+        seed=seed,
+        classes=classes,
+        parent=parent if fine_tune and not folds else None,
+        models=tuple(each.value for each in Model if not model or each in model),
+        device=device,
+        pretrained=pretrained,
+        sensitivity=sensitivity,
+    )
+    with progress_bar("Training") as advance:
+
+        def progress(state: "Progress") -> None:
+            advance(state.done, 1, state.stage + (f", loss {state.loss:.3f}" if state.loss else ""))
+
+        if out and folds:
+            return _cross_validate(examples, out, options, folds, progress)
+        if out:
+            version = retraining.train_version(examples, out, options, progress)
+        else:
+            version = retraining.train_at_site(
+                settings, store, "command", examples, options, actor=actor(), progress=progress
+            )
+    typer.echo(f"Trained version {version.id} in {version.folder}")
+    for name, value in version.manifest.metrics.items():
+        typer.echo(f"  {name} on val: {value:.3f}")
+    return None
+
+
+def _cross_validate(
+    examples: "Sequence[Example]",
+    out: Path,
+    options: "TrainingOptions",
+    folds: int,
+    progress: "Callable[[Progress], None]",
+) -> None:
+    from cxr_models.training.folds import cross_validate
+
+    from cxr_models.training.options import TrainingError
+    from cxr_worker.datasets import load_picture
+
+    try:
+        result = cross_validate(examples, load_picture, out, options, folds, progress)
+    except TrainingError as error:
+        raise SetupError(str(error)) from error
+    for name, accuracies in result.accuracy.items():
+        balanced = mean(result.balanced_accuracy[name])
+        typer.echo(f"{name:11} accuracy {mean(accuracies):.3f}, balanced {balanced:.3f}")

@@ -1,0 +1,96 @@
+"""`cxr-triage validate`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cxr_cli.progress import progress_bar
+from cxr_cli.site import ConfigFile, Data, actor, open_site
+from cxr_node.faults import SetupError
+
+if TYPE_CHECKING:
+    from cxr_models.validation import Validation
+
+
+def validate(
+    data: Data = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            help="For report.html and report.json. [default: validation, or data_dir]",
+        ),
+    ] = None,
+    split: Annotated[
+        str | None, typer.Option(help="Use only this split of DATA, such as test.")
+    ] = None,
+    version: Annotated[
+        str | None,
+        typer.Option(
+            help="A version's folder or, with --config, its id. [default: shipped, or active]"
+        ),
+    ] = None,
+    prevalence: Annotated[
+        float, typer.Option(min=0.0001, max=0.9999, help="Of pneumonia, for the predictive values.")
+    ] = 0.05,
+    config: ConfigFile = None,
+) -> None:
+    """Measure a model version on labelled images.
+
+    With --config it is compared with the node's active version, as promotion requires.
+    """
+    from cxr_models import validation as scoring
+    from cxr_models.reader import Reader
+    from cxr_node.logs import configure_logging
+    from cxr_worker.datasets import examples_in, labelled_cases, load_picture
+    from cxr_worker.files import open_version
+    from cxr_worker.site_validation import validate_at_site
+
+    configure_logging()
+    with progress_bar("Scoring") as advance:
+        if config or data is None:
+            settings, store = open_site(config)
+            examples = examples_in(data, split) if data else labelled_cases(store)
+            validation, record = validate_at_site(
+                settings,
+                store,
+                version,
+                examples,
+                prevalence=prevalence,
+                actor=actor(),
+                progress=advance,
+            )
+            report = settings.data_dir / record.folder / "report.html"
+        else:
+            out, examples = out or Path("validation"), examples_in(data, split)
+            reader = Reader(open_version(Path(version) if version else None))
+            try:
+                validation = scoring.validate(
+                    examples, load_picture, reader, prevalence=prevalence, progress=advance
+                )
+            except scoring.CannotValidate as error:
+                raise SetupError(str(error)) from error
+    if out:
+        report = scoring.write_report(validation, out)
+    _summarise(validation)
+    typer.echo(f"Report: {report}")
+
+
+def _summarise(validation: "Validation") -> None:
+    typer.echo(f"{validation.sample.images} images of {validation.sample.patients} patients")
+    figures = validation.ensemble.figures
+    for name, estimate in {
+        "Flag AUC": figures.auc,
+        "Sensitivity": figures.sensitivity,
+        "Specificity": figures.specificity,
+        "Balanced accuracy": figures.balanced_accuracy,
+    }.items():
+        if estimate:
+            known = estimate.low is not None and estimate.high is not None
+            interval = f" ({estimate.low:.3f} to {estimate.high:.3f})" if known else ""
+            typer.echo(f"  {name:18} {estimate.value:.3f}{interval}")
+    for caution in validation.cautions:
+        typer.echo(f"Caution: {caution}")
+    if validation.comparison:
+        typer.echo(validation.comparison.summary)

@@ -1,0 +1,1 @@
+"""The last step: the outbox, and the couriers that empty it."""

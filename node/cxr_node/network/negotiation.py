@@ -1,0 +1,56 @@
+"""Accepting every storage class that a caller proposes, so that no forwarded study fails."""
+
+from collections.abc import Iterator
+
+from pydicom.uid import UID
+from pynetdicom import build_context, evt
+from pynetdicom.pdu_primitives import SOPClassCommonExtendedNegotiation
+from pynetdicom.presentation import PresentationContext
+from pynetdicom.service_class import (
+    NonPatientObjectStorageServiceClass,
+    ServiceClass,
+    StorageServiceClass,
+    VerificationServiceClass,
+)
+from pynetdicom.sop_class import uid_to_service_class
+
+from cxr_node.sop_classes import TRANSFER_SYNTAXES
+
+# pynetdicom gives the bare ServiceClass for what it does not know: private and retired classes.
+_SERVICES = (
+    VerificationServiceClass,
+    StorageServiceClass,
+    NonPatientObjectStorageServiceClass,
+    ServiceClass,
+)
+
+
+def _proposed(event: evt.Event) -> Iterator[tuple[UID, PresentationContext]]:
+    for context in event.assoc.requestor.requested_contexts:
+        sop_class = context.abstract_syntax
+        if sop_class and uid_to_service_class(sop_class) in _SERVICES:
+            yield sop_class, context
+
+
+def support_proposed_classes(event: evt.Event) -> None:
+    """Handle EVT_REQUESTED. Syntaxes that we decode come first, in our order of preference."""
+    offered: dict[UID, dict[UID, None]] = {}
+    for sop_class, context in _proposed(event):
+        offered.setdefault(sop_class, {}).update(dict.fromkeys(context.transfer_syntax))
+    rank = {syntax: place for place, syntax in enumerate(TRANSFER_SYNTAXES)}
+    event.assoc.acceptor.supported_contexts = [
+        build_context(sop_class, sorted(syntaxes, key=lambda uid: rank.get(uid, len(rank))))
+        for sop_class, syntaxes in offered.items()
+    ]
+
+
+def treat_unknown_classes_as_storage(
+    event: evt.Event,
+) -> dict[UID, SOPClassCommonExtendedNegotiation]:
+    """Handle EVT_SOP_COMMON, whose answer tells pynetdicom which service a class belongs to."""
+    items = {}
+    for sop_class, _ in _proposed(event):
+        if uid_to_service_class(sop_class) is ServiceClass:
+            items[sop_class] = item = SOPClassCommonExtendedNegotiation()
+            item.sop_class_uid, item.service_class_uid = sop_class, UID(StorageServiceClass.uid)
+    return items

@@ -1,0 +1,12 @@
+"""DIMSE statuses of the Storage Service Class (PS3.4 B.2.3, PS3.7 C)."""
+
+from enum import IntEnum
+
+
+class StoreStatus(IntEnum):
+    SUCCESS = 0x0000
+    PROCESSING_FAILURE = 0x0110
+    DUPLICATE_INSTANCE = 0x0111
+    RESOURCE_LIMITATION = 0x0213
+    OUT_OF_RESOURCES = 0xA700
+    CANNOT_UNDERSTAND = 0xC000

@@ -1,0 +1,15 @@
+"""The [listener] section."""
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from cxr_node.settings.fields import AETitle, Host, Port, Section
+
+
+class ListenerSettings(Section):
+    host: Host = "127.0.0.1"
+    port: Port = 11112
+    ae_title: AETitle = "CXR_TRIAGE"
+    allowed_callers: tuple[AETitle, ...] = Field(("PACS",), min_length=1)
+    max_associations: PositiveInt = 128
+    idle_seconds: PositiveFloat = 60
+    min_free_mb: int = Field(500, ge=0)

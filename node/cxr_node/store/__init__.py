@@ -1,0 +1,28 @@
+"""The database and the spool, which together are the node's only state."""
+
+from dataclasses import dataclass
+
+from cxr_node.faults import SetupError
+from cxr_node.settings import Settings
+from cxr_node.store.database import Database
+from cxr_node.store.spool import Spool
+
+
+@dataclass(frozen=True)
+class Store:
+    db: Database
+    spool: Spool
+
+    @classmethod
+    def open(cls, settings: Settings) -> "Store":
+        """Open the store, creating it or migrating it to this release if need be."""
+        try:
+            settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+            spool = Spool(settings.data_dir / "spool")
+        except OSError as error:
+            raise SetupError(
+                f"cannot use data_dir {settings.data_dir}: {error.strerror}"
+            ) from error
+        db = Database(settings)
+        db.migrate()
+        return cls(db, spool)

@@ -1,0 +1,36 @@
+"""The audit trail: append-only, each entry chained to the one before by SHA-256."""
+
+import hashlib
+import json
+from datetime import datetime
+
+from sqlalchemy import insert, select, update
+from sqlalchemy.orm import Session
+
+from cxr_node.store.tables import AuditEntry, AuditHead, now
+
+NODE = "node"  # The actor of what the node does by itself.
+
+
+def entry_hash(
+    previous: str, id: int, at: datetime, actor: str, action: str, case_id: int | None, details: str
+) -> str:
+    fields = [previous, id, at.isoformat(), actor, action, case_id, details]
+    return hashlib.sha256(json.dumps(fields).encode()).hexdigest()
+
+
+def record(
+    session: Session, actor: str, action: str, case_id: int | None = None, /, **details: object
+) -> None:
+    """Add an entry to the transaction of the change that it describes.
+
+    Call it last: it locks the head of the chain, and so every other writer, until the commit.
+    """
+    session.flush()
+    run = session.connection().execute
+    length, previous = run(select(AuditHead.length, AuditHead.hash).with_for_update()).one()
+    number, at, text = length + 1, now(), json.dumps(details, sort_keys=True, default=str)
+    digest = entry_hash(previous, number, at, actor, action, case_id, text)
+    entry = {"at": at, "actor": actor, "action": action, "case_id": case_id, "details": text}
+    run(insert(AuditEntry), {"id": number, "hash": digest, **entry})
+    run(update(AuditHead), {"length": number, "hash": digest})

@@ -1,0 +1,126 @@
+"""Transactions on SQLite or PostgreSQL, and the migration of their schema."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+from sqlalchemy import URL, Engine, create_engine, event, exc, make_url, text
+from sqlalchemy.orm import Session
+
+from cxr_node.faults import SetupError, Unavailable
+from cxr_node.settings import Settings
+
+SQLITE_FILE = "cxr-triage.db"
+_TIMEOUT_SECONDS = 10
+_MIGRATION_LOCK = 0x435852
+
+
+class Database:
+    """Every failure that may pass (server down, disk full, lock held) is raised as Unavailable."""
+
+    def __init__(self, settings: Settings) -> None:
+        url = _url(settings)
+        self.is_sqlite = url.get_backend_name() == "sqlite"
+        self.engine = _sqlite(url) if self.is_sqlite else _postgresql(url)
+        # SQLite has one writer, and makes the others sleep. Threads queue faster on a lock.
+        self._writer: AbstractContextManager[Any] = (
+            threading.Lock() if self.is_sqlite else nullcontext()
+        )
+
+    @contextmanager
+    def read(self) -> Iterator[Session]:
+        try:
+            with Session(self.engine, expire_on_commit=False) as session:
+                yield session
+        except (exc.OperationalError, exc.InterfaceError) as error:
+            cause = str(error.orig).partition("\n")[0]
+            raise Unavailable(f"database: {cause}") from error
+        except exc.TimeoutError as error:
+            raise Unavailable("database: every connection is busy") from error
+
+    @contextmanager
+    def write(self, *, durable: bool = True) -> Iterator[Session]:
+        """One transaction. If not `durable`, it outlives this process but maybe not a power cut."""
+        with self._writer, self.read() as session, session.begin():
+            run = session.connection().exec_driver_sql
+            if self.is_sqlite:
+                run(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
+                # Taking the lock first lets a writer wait, where a reader that upgrades would fail.
+                run("BEGIN IMMEDIATE")
+            elif not durable:
+                run("SET LOCAL synchronous_commit=off")
+            yield session
+
+    def migrate(self) -> None:
+        config = Config()
+        config.set_main_option("script_location", "cxr_node.store:migrations")
+        try:
+            with self.write() as session:
+                if not self.is_sqlite:
+                    session.execute(text("SET LOCAL statement_timeout=0"))
+                    session.execute(text(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"))
+                config.attributes["connection"] = session.connection()
+                command.upgrade(config, "head")
+        except CommandError as error:
+            raise SetupError(f"the database is from a later release: {error}") from error
+        except exc.DatabaseError as error:
+            cause = str(error.orig).partition("\n")[0]
+            raise SetupError(f"cannot use the database: {cause}") from error
+
+
+def _url(settings: Settings) -> URL:
+    if settings.database_url is None:
+        file = settings.data_dir / SQLITE_FILE
+        if not file.exists():  # Closing a file drops this process's SQLite locks on it.
+            file.touch(mode=0o600)
+        return URL.create("sqlite", database=str(file))
+    try:
+        url = make_url(settings.database_url.get_secret_value())
+    except (exc.ArgumentError, ValueError) as error:
+        raise SetupError("database_url is not a URL") from error
+    if url.get_backend_name() in ("postgresql", "postgres"):
+        return url.set(drivername="postgresql+psycopg")
+    if url.get_backend_name() == "sqlite" and Path(url.database or "").is_absolute():
+        return url
+    raise SetupError("database_url must be postgresql://... or sqlite:////absolute/path")
+
+
+_POOL: dict[str, Any] = {
+    "hide_parameters": True,
+    "pool_size": 8,
+    "max_overflow": 16,
+    "pool_timeout": _TIMEOUT_SECONDS,
+    "pool_use_lifo": True,
+}
+
+
+def _sqlite(url: URL) -> Engine:
+    options = {"timeout": _TIMEOUT_SECONDS, "isolation_level": None}
+    engine = create_engine(url, connect_args=options, **_POOL)
+
+    @event.listens_for(engine, "connect")
+    def prepare(connection: Any, _: object) -> None:
+        connection.execute("PRAGMA journal_mode=WAL")
+        connection.execute("PRAGMA foreign_keys=ON")
+
+    return engine
+
+
+def _postgresql(url: URL) -> Engine:
+    limit = _TIMEOUT_SECONDS * 1000
+    options = {
+        "connect_timeout": _TIMEOUT_SECONDS,
+        # A server that vanishes sends nothing, so TCP itself has to give up.
+        "tcp_user_timeout": limit,
+        "keepalives_idle": 5,
+        "keepalives_interval": 2,
+        "client_encoding": "utf8",
+        "options": f"-c statement_timeout={3 * limit} -c timezone=UTC "
+        f"-c idle_in_transaction_session_timeout={6 * limit}",
+    }
+    return create_engine(url, connect_args=options, pool_pre_ping=True, **_POOL)

@@ -1,0 +1,94 @@
+"""Leases on queued work. A holder renews its lease; when it dies the work falls due again."""
+
+import logging
+import os
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import TypeVar
+
+from sqlalchemy import ColumnElement, select, update
+from sqlalchemy.orm import Session
+
+from cxr_node.settings import WorkerSettings
+from cxr_node.store.database import Database
+from cxr_node.store.tables import Leased, now
+from cxr_node.threads import Loop
+
+log = logging.getLogger(__name__)
+
+Work = TypeVar("Work", bound=Leased)
+
+
+def still_held(session: Session, work: Work) -> Work | None:
+    """Lock and return the row, unless its lease ran out and someone else took it.
+
+    Every outcome is committed under this check, which is why none can be committed twice.
+    """
+    table = type(work)
+    query = select(table).where(table.id == work.id, table.lease == work.lease)
+    return session.scalar(query.with_for_update())
+
+
+def release(work: Leased, error: str, delay: float) -> None:
+    work.lease, work.error, work.due_at = None, error, now() + timedelta(seconds=delay)
+
+
+class Leases:
+    def __init__(self, db: Database, settings: WorkerSettings) -> None:
+        self._db = db
+        self._term = timedelta(seconds=settings.lease_seconds)
+        self._limit = settings.step_limit_seconds
+        self._held: dict[Leased, float] = {}
+        self._lock = threading.Lock()
+        self.renewal = Loop("lease renewal", self._renew, settings.lease_seconds / 4)
+
+    @contextmanager
+    def claim(self, table: type[Work], *conditions: ColumnElement[bool]) -> Iterator[Work | None]:
+        """Hold the most urgent row that is due, or yield None."""
+        work = self._take(table, conditions)
+        if work is None:
+            yield None
+            return
+        with self._lock:
+            self._held[work] = time.monotonic()
+        try:
+            yield work
+        finally:
+            with self._lock:
+                del self._held[work]
+
+    def _take(self, table: type[Work], conditions: tuple[ColumnElement[bool], ...]) -> Work | None:
+        due = select(table.id).where(table.due_at.is_not(None), table.due_at <= now(), *conditions)
+        first = due.order_by(table.priority, table.id).limit(1)
+        with self._db.read() as session:  # An idle node then never takes the write lock.
+            if session.scalar(first) is None:
+                return None
+        with self._db.write(durable=False) as session:
+            return session.scalar(
+                update(table)
+                .where(table.id == first.with_for_update(skip_locked=True).scalar_subquery())
+                .values(
+                    lease=uuid.uuid4().hex, due_at=now() + self._term, attempts=table.attempts + 1
+                )
+                .returning(table)
+                .execution_options(synchronize_session=False)
+            )
+
+    def _renew(self) -> None:
+        with self._lock:
+            ages = {work: time.monotonic() - since for work, since in self._held.items()}
+        for work, age in ages.items():
+            if age > self._limit:
+                # A thread stuck in native code cannot be stopped. This way it counts as a crash.
+                log.critical(
+                    "%s %d is stuck; exiting to be restarted", type(work).__name__, work.id
+                )
+                os._exit(os.EX_SOFTWARE)
+            if age > self._term.total_seconds() / 4:
+                with self._db.write(durable=False) as session:
+                    if held := still_held(session, work):
+                        held.due_at = now() + self._term

@@ -1,0 +1,31 @@
+"""The model version, thresholds and silent mode in force, with their history."""
+
+from typing import Any
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from cxr_node.store import audit
+from cxr_node.store.tables import AuditHead, Policy
+
+_FIELDS = ("model_version", "flag_threshold", "covid19_threshold", "silent")
+
+
+def current(session: Session) -> Policy:
+    return session.scalars(select(Policy).order_by(Policy.id.desc()).limit(1)).one()
+
+
+def lock(session: Session) -> None:
+    """Keep every other change of policy out until this transaction ends."""
+    session.execute(select(AuditHead.id).with_for_update())
+
+
+def change(session: Session, actor: str, action: str, reason: str, **changes: Any) -> Policy:
+    """Put a new policy in force, keeping whatever `changes` leaves out."""
+    lock(session)
+    last = session.scalar(select(Policy).order_by(Policy.id.desc()).limit(1))
+    before = {field: getattr(last, field) for field in _FIELDS} if last else {}
+    policy = Policy(actor=actor, reason=reason, **before | changes)
+    session.add(policy)
+    audit.record(session, actor, action, reason=reason, before=before, after=before | changes)
+    return policy

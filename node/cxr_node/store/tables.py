@@ -1,0 +1,262 @@
+"""The tables of the triage path. A change here needs a migration beside it."""
+
+from datetime import UTC, datetime
+from enum import IntEnum
+from typing import Any, ClassVar
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    DateTime,
+    Dialect,
+    Double,
+    Enum,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+    text,
+)
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+from cxr_node.status import Status
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class UtcDateTime(TypeDecorator[datetime]):
+    """SQLite keeps no time zone, so everything goes in as UTC and comes out as UTC."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.astimezone(UTC)
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=UTC)
+
+
+class Priority(IntEnum):
+    """Lower goes first."""
+
+    FLAGGED = 10
+    ROUTINE = 20
+    BACKGROUND = 30
+
+
+class Table(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "pk": "pk_%(table_name)s",
+        }
+    )
+    type_annotation_map: ClassVar[dict[Any, Any]] = {
+        # SQLite numbers rows by itself only in a column of type INTEGER, which has 64 bits there.
+        int: BigInteger().with_variant(Integer, "sqlite"),
+        float: Double,
+        str: Text,
+        datetime: UtcDateTime,
+        dict[str, Any]: JSON(none_as_null=True),
+        Status: Enum(
+            Status, native_enum=False, length=16, values_callable=lambda e: list(map(str, e))
+        ),
+    }
+
+
+class Case(Table):
+    """One received object, and what the node last made of it."""
+
+    __tablename__ = "cases"
+    __table_args__ = (UniqueConstraint("sop_instance_uid", "content_hash"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    received_at: Mapped[datetime] = mapped_column(default=now, index=True)
+    caller: Mapped[str]
+    content_hash: Mapped[str]
+    # Of the identity and the decoded picture, so it is the same in any lossless encoding.
+    picture_hash: Mapped[str | None] = mapped_column(unique=True)
+    image: Mapped[str | None] = mapped_column(index=True)  # Its name in the spool, while kept.
+
+    sop_class_uid: Mapped[str]
+    sop_instance_uid: Mapped[str]
+    series_uid: Mapped[str] = mapped_column(default="")
+    study_uid: Mapped[str] = mapped_column(default="", index=True)
+    patient_name: Mapped[str] = mapped_column(default="")
+    patient_id: Mapped[str] = mapped_column(default="", index=True)
+    issuer: Mapped[str] = mapped_column(default="")
+    accession: Mapped[str] = mapped_column(default="", index=True)
+    study_date: Mapped[str] = mapped_column(default="")
+    modality: Mapped[str] = mapped_column(default="")
+    body_part: Mapped[str] = mapped_column(default="")
+    view: Mapped[str] = mapped_column(default="")
+    sex: Mapped[str] = mapped_column(default="")
+    age_years: Mapped[float | None]
+    device: Mapped[str] = mapped_column(default="")
+
+    status: Mapped[Status]
+    reason: Mapped[str | None]  # Why it was not analysed, or remarks on how it was read.
+    finished_at: Mapped[datetime | None] = mapped_column(index=True)
+    policy_id: Mapped[int | None] = mapped_column(ForeignKey("policies.id"))
+    model_version: Mapped[str | None]
+    flagged: Mapped[bool | None]
+    finding: Mapped[str | None]
+    pneumonia_score: Mapped[float | None]
+    covid19_score: Mapped[float | None]
+    model_scores: Mapped[dict[str, Any] | None]
+    models_disagree: Mapped[bool | None]
+    receive_seconds: Mapped[float | None]
+    analyse_seconds: Mapped[float | None]
+
+    label: Mapped[str | None]  # The true class, from a reviewer. It keeps the image for ever.
+
+
+class HeatMaps(Table):
+    """The ensemble's and each model's map for a case, as an .npz of 8-bit arrays."""
+
+    __tablename__ = "heat_maps"
+
+    case_id: Mapped[int] = mapped_column(ForeignKey("cases.id"), primary_key=True)
+    data: Mapped[bytes]
+
+
+class Leased:
+    """Work that one worker at a time may hold. Holding it pushes `due_at` into the future."""
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    priority: Mapped[int] = mapped_column(default=Priority.ROUTINE)
+    due_at: Mapped[datetime | None] = mapped_column(default=now)  # None once it is done.
+    lease: Mapped[str | None]
+    attempts: Mapped[int] = mapped_column(default=0)  # Counted before each start.
+    error: Mapped[str | None]
+
+
+class Job(Leased, Table):
+    """An analysis that is due. The row goes when its outcome is committed."""
+
+    __tablename__ = "jobs"
+    __table_args__ = (Index(None, "priority", "id"),)
+
+    case_id: Mapped[int] = mapped_column(ForeignKey("cases.id"), unique=True)
+    send_results: Mapped[bool] = mapped_column(default=True)
+    waits: Mapped[int] = mapped_column(
+        default=0
+    )  # Attempts that ended through no fault of the image.
+
+    case: Mapped[Case] = relationship()
+
+
+class Result(Table):
+    """An object built once, so that every retry sends the same UIDs and bytes."""
+
+    __tablename__ = "results"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    case_id: Mapped[int] = mapped_column(ForeignKey("cases.id"), index=True)
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    kind: Mapped[str]
+    sop_class_uid: Mapped[str]
+    sop_instance_uid: Mapped[str]
+    file: Mapped[str | None] = mapped_column(index=True)  # Its name in the spool, while kept.
+
+
+_PENDING = text("due_at IS NOT NULL")
+
+
+class Delivery(Leased, Table):
+    """The outbox: one result for one destination."""
+
+    __tablename__ = "deliveries"
+    __table_args__ = (
+        Index(
+            None, "destination", "priority", "id", sqlite_where=_PENDING, postgresql_where=_PENDING
+        ),
+    )
+
+    case_id: Mapped[int] = mapped_column(ForeignKey("cases.id"), index=True)
+    result_id: Mapped[int] = mapped_column(ForeignKey("results.id"))
+    destination: Mapped[str]
+    delivered_at: Mapped[datetime | None] = mapped_column(index=True)
+    send_seconds: Mapped[float | None]
+
+    result: Mapped[Result] = relationship()
+
+
+class DestinationHealth(Table):
+    __tablename__ = "destination_health"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    failures: Mapped[int] = mapped_column(default=0)  # Ever.
+    failing_since: Mapped[datetime | None]
+    error: Mapped[str | None]
+
+
+class Heartbeat(Table):
+    """A running process, as it last described itself."""
+
+    __tablename__ = "heartbeats"
+
+    process: Mapped[str] = mapped_column(primary_key=True)
+    role: Mapped[str] = mapped_column(primary_key=True)
+    seen_at: Mapped[datetime]
+    error: Mapped[str | None]
+
+
+class Policy(Table):
+    """How images are judged. Rows are only ever added, and the last one is in force."""
+
+    __tablename__ = "policies"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    actor: Mapped[str]
+    reason: Mapped[str]
+    model_version: Mapped[str]
+    flag_threshold: Mapped[float]
+    covid19_threshold: Mapped[float]
+    silent: Mapped[bool]  # Analyse, and send nothing.
+
+
+class ValidationRecord(Table):
+    """A validation of one model version, beside the one that was active at the time."""
+
+    __tablename__ = "validations"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    model_version: Mapped[str]
+    baseline_version: Mapped[str | None]
+    passed: Mapped[bool]
+    summary: Mapped[str]
+    folder: Mapped[str]  # Of its report, within data_dir.
+
+
+class AuditEntry(Table):
+    __tablename__ = "audit_entries"
+
+    id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    at: Mapped[datetime] = mapped_column(index=True)
+    actor: Mapped[str]
+    action: Mapped[str]
+    case_id: Mapped[int | None] = mapped_column(index=True)
+    details: Mapped[str]  # JSON, kept as the very text that was hashed.
+    hash: Mapped[str]
+
+
+class AuditHead(Table):
+    """The end of the chain, in one row. It orders writers, and shows a chain that was cut short."""
+
+    __tablename__ = "audit_head"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    length: Mapped[int]
+    hash: Mapped[str]

@@ -1,0 +1,38 @@
+"""Putting cases straight into a store."""
+
+import uuid
+
+from cxr_node.status import Status
+from cxr_node.store.tables import Case, Delivery, Job, Priority, Result
+from tests.support.radiographs import file_bytes
+
+
+def add_case(store, *, queued=False, content=b"image", **fields):
+    defaults = {
+        "caller": "PACS",
+        "content_hash": uuid.uuid4().hex,
+        "sop_class_uid": "1.2",
+        "sop_instance_uid": "1.2.3",
+        "status": Status.QUEUED if queued else Status.ANALYSED,
+    }
+    if "image" not in fields:
+        (defaults["image"],) = store.spool.put_all([content])
+    case = Case(**defaults | fields)
+    with store.db.write(durable=False) as session:
+        session.add(Job(case=case) if queued else case)
+    return case
+
+
+def add_delivery(
+    store, case, dataset=None, *, destination="pacs", priority=Priority.ROUTINE, **fields
+):
+    (file,) = store.spool.put_all([file_bytes(dataset) if dataset else b"result"])
+    result = Result(
+        case_id=case.id, kind="sr", sop_class_uid="1.2", sop_instance_uid="1.2.4", file=file
+    )
+    delivery = Delivery(
+        case_id=case.id, result=result, destination=destination, priority=priority, **fields
+    )
+    with store.db.write(durable=False) as session:
+        session.add(delivery)
+    return delivery

@@ -1,0 +1,111 @@
+"""The main job, with a real PACS at both ends."""
+
+import json
+import subprocess
+from contextlib import ExitStack
+
+import numpy as np
+import pydicom
+import pytest
+from pydicom import uid
+
+from cxr_models.classes import MODEL_NAMES
+from cxr_node.status import Status
+from tests.support.node import Site, cli
+from tests.support.orthanc import Orthanc
+from tests.support.processes import wait_until
+from tests.support.programs import require
+from tests.support.radiographs import radiograph, sample_path
+from tests.support.servers import Redis, Triton
+
+CHEST = sample_path("RG1_UNCR.dcm")
+FORWARD_EVERYTHING = "function OnStoredInstance(id) SendToModality(id, 'triage') end"
+
+
+def round_trip(site, orthanc):
+    """Push the chest, check what Orthanc then holds in its study, and return the case."""
+    chest = pydicom.dcmread(CHEST)
+    orthanc.push_to_node(orthanc.upload(chest))
+    site.wait_until_idle()
+    held = {ds.SOPClassUID: ds for ds in orthanc.study(chest.StudyInstanceUID)}
+    del held[chest.SOPClassUID]
+    heatmap = held.pop(uid.SecondaryCaptureImageStorage)
+    (report,) = held.values()
+    assert report.Modality == "SR"
+    assert heatmap.pixel_array.shape[2] == 3
+    assert report.PatientID == heatmap.PatientID == chest.PatientID
+    for result in (report, heatmap):
+        result.save_as(file := site.folder / f"{result.Modality}.dcm")
+        check = subprocess.run([require("dciodvfy"), file], capture_output=True, text=True)
+        assert [line for line in check.stderr.splitlines() if line.startswith("Error")] == []
+    (case,) = site.rows()
+    dump = subprocess.run(
+        [require("dsrdump"), site.folder / "SR.dcm"], capture_output=True, check=True
+    )
+    assert case.model_version.encode() in dump.stdout
+    return case
+
+
+@pytest.fixture(scope="module")
+def embedded_case(tmp_path_factory):
+    site = Site(folder := tmp_path_factory.mktemp("embedded"))
+    with Orthanc(folder, site.port) as orthanc:
+        site.configure(destinations=[orthanc.destination])
+        with site.process():
+            return round_trip(site, orthanc)
+
+
+def test_embedded_node_returns_a_report_and_a_heatmap_with_the_scores_of_the_command(embedded_case):
+    answer = json.loads(cli("analyse", "--json", CHEST).stdout)
+    assert embedded_case.pneumonia_score == pytest.approx(answer["scores"]["pneumonia"], abs=1e-6)
+    assert embedded_case.flagged == answer["flagged"]
+
+
+def test_redis_celery_and_triton_return_the_same_as_the_embedded_node(tmp_path, embedded_case):
+    # With the sweeper out of the way, only a Celery message can start the analysis.
+    site = Site(tmp_path, worker={"sweep_seconds": 3600})
+    with ExitStack() as stack:
+        orthanc = stack.enter_context(Orthanc(tmp_path, site.port))
+        redis = stack.enter_context(Redis(tmp_path))
+        triton = stack.enter_context(Triton(tmp_path))
+        site.configure(
+            destinations=[orthanc.destination], broker_url=redis.url, triton_url=triton.url
+        )
+        stack.enter_context(site.process("listen"))
+        stack.enter_context(site.process("work"))
+        case = round_trip(site, orthanc)
+        statistics = triton.client().get_inference_statistics().model_stats
+    assert [
+        sum(s.inference_count for s in statistics if s.name.startswith(name))
+        for name in MODEL_NAMES
+    ] == [1] * 4
+    assert case.pneumonia_score == pytest.approx(embedded_case.pneumonia_score, abs=0.02)
+    assert case.covid19_score == pytest.approx(embedded_case.covid19_score, abs=0.02)
+
+
+def test_a_pacs_that_forwards_everything_gets_one_set_for_a_chest_and_none_for_a_ct(tmp_path):
+    site, script = Site(tmp_path), tmp_path / "forward.lua"
+    script.write_text(FORWARD_EVERYTHING)
+    chest = radiograph()
+    ct = radiograph(np.zeros((64, 64), np.uint16), SOPClassUID=uid.CTImageStorage, Modality="CT")
+    with Orthanc(tmp_path, site.port, LuaScripts=[str(script)], JobsHistorySize=1000) as orthanc:
+        site.configure(destinations=[orthanc.destination])
+        with site.process():
+            orthanc.upload(chest)
+            for _ in range(500):
+                ct.SOPInstanceUID = uid.generate_uid()
+                orthanc.upload(ct)
+            wait_until(
+                lambda: len(site.rows()) == 503, "the chest, the CT and our own results", 400
+            )
+            site.wait_until_idle()
+            wait_until(
+                lambda: {job["State"] for job in orthanc.request("/jobs?expand")} == {"Success"},
+                "Orthanc",
+            )
+        assert len(orthanc.study(chest.StudyInstanceUID)) == 3
+        assert orthanc.request("/statistics")["CountInstances"] == 503
+    assert [case.status for case in site.rows() if case.status is not Status.IGNORED] == [
+        Status.ANALYSED
+    ]
+    assert len(list(site.store.spool.root.rglob("*.dcm"))) == 3

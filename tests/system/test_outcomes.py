@@ -1,0 +1,139 @@
+"""What a running node sends, and logs, for each kind of input."""
+
+import json
+import urllib.request
+
+import numpy as np
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+from pydicom import uid
+
+from cxr_node.status import Status
+from cxr_node.store import policies
+from cxr_node.store.tables import Case
+from cxr_worker import case_records, health
+from tests.support.node import Site
+from tests.support.pacs import Pacs, send
+from tests.support.processes import wait_until
+from tests.support.radiographs import radiograph
+
+
+@pytest.fixture(scope="module")
+def node(tmp_path_factory):
+    with Pacs() as pacs:
+        site = Site(tmp_path_factory.mktemp("outcomes"), destinations=[pacs.destination])
+        site.pacs = pacs
+        with site.process() as site.server:
+            yield site
+
+
+def outcome(node, image):
+    assert send(node.port, image) == [0x0000]
+    node.wait_until_idle()
+    return node.rows(Case, Case.sop_instance_uid == image.SOPInstanceUID)[-1], node.pacs.results(
+        image
+    )
+
+
+def truncated(**attributes):
+    image = radiograph(**attributes)
+    image.PixelData = image.PixelData[:1000]
+    return image
+
+
+@pytest.mark.parametrize(
+    ("make", "status"),
+    [
+        (lambda: radiograph(np.full((512, 512), 900, np.uint16)), Status.DECLINED),
+        (
+            lambda: radiograph(SOPClassUID=uid.DigitalXRayImageStorageForProcessing, Modality="DX"),
+            Status.DECLINED,
+        ),
+        (truncated, Status.FAILED),
+    ],
+)
+def test_an_image_that_could_not_be_analysed_gets_a_report_that_says_why(node, make, status):
+    case, (report,) = outcome(node, make())
+    assert case.status is status
+    assert "Not analysed" in report.SeriesDescription
+    assert case.reason[1:] in str(
+        [element.value for element in report.iterall() if element.VR == "UT"]
+    )
+
+
+def test_a_knee_is_listed_and_nothing_is_sent_or_kept(node):
+    case, results = outcome(node, radiograph(BodyPartExamined="KNEE"))
+    assert (case.status, case.image, results) == (Status.IGNORED, None, [])
+
+
+def test_an_image_with_no_study_fails_visibly(node):
+    case, _ = outcome(node, radiograph(StudyInstanceUID=""))
+    assert case.status is Status.FAILED
+    assert "nothing sent" in case.reason
+
+
+def test_the_same_image_in_another_encoding_gets_no_second_set(node):
+    image = radiograph()
+    first, _ = outcome(node, image)
+    image.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
+    second, results = outcome(node, image)
+    assert (second.status, second.reason) == (Status.IGNORED, f"the same image as case {first.id}")
+    assert len(results) == 2
+
+
+def test_the_same_uid_with_a_corrected_patient_gets_its_own_results(node):
+    image = radiograph(PatientID="WRONG")
+    outcome(node, image)
+    image.PatientID = "RIGHT"
+    _, results = outcome(node, image)
+    assert [ds.PatientID for ds in results] == ["WRONG", "WRONG", "RIGHT", "RIGHT"]
+
+
+def test_thresholds_and_silent_mode_apply_from_the_next_image(node):
+    def change(**changes):
+        with node.store.db.write() as session:
+            policies.change(session, "someone", "changed", "a test", **changes)
+
+    change(flag_threshold=1.0, silent=True)
+    image = radiograph()
+    case, results = outcome(node, image)
+    assert (case.status, case.flagged, results) == (Status.ANALYSED, False, [])
+
+    change(flag_threshold=0.0, silent=False)
+    with node.store.db.write() as session:
+        assert case_records.reanalyse(session, case.id, "someone")
+    node.pacs.assert_one_set_each([image])
+    assert node.rows(Case, Case.id == case.id)[0].flagged
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_log_holds_case_ids_and_no_identity(node):
+    secret = {
+        "PatientName": "Secretname" * 9,
+        "PatientID": "SECRETID",
+        "AccessionNumber": "SECRETACCESSION-TOO-LONG",
+    }
+    cases = [outcome(node, make(**secret))[0] for make in (radiograph, truncated)]
+    assert all(f"case {case.id}:" in node.server.log for case in cases)
+    assert "secret" not in node.server.log.lower()
+
+
+def test_probes_and_metrics_describe_the_node(node):
+    from prometheus_client import generate_latest
+
+    from cxr_worker.metrics import NodeCollector
+
+    outcome(node, radiograph())
+    wait_until(lambda: not health.problems(node.store), "the node to be ready")
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    assert direct.open(f"http://127.0.0.1:{node.web_port}/healthz").status == 200
+    assert json.load(direct.open(f"http://127.0.0.1:{node.web_port}/readyz"))["ready"]
+    text = generate_latest(NodeCollector(node.settings, node.store)).decode()
+    metrics = {family.name: family.samples for family in text_string_to_metric_families(text)}
+    assert metrics["cxr_triage_backlog"][0].value == 0
+    assert metrics["cxr_triage_delivery_failures"][0].labels == {"destination": "pacs"}
+    assert {sample.labels["step"] for sample in metrics["cxr_triage_step_seconds"]} == {
+        "receive",
+        "analyse",
+        "deliver",
+    }

@@ -1,0 +1,42 @@
+import subprocess
+import sys
+import zipfile
+
+import pytest
+from google.protobuf import text_format
+from tritonclient.grpc.model_config_pb2 import ModelConfig
+
+from cxr_models.classes import MODEL_NAMES
+from cxr_models.version import ModelVersion
+from cxr_worker.triton import VERSION_PARAMETER
+from tests.support.processes import ROOT
+
+
+def test_the_wheel_holds_the_weights_and_every_other_file_of_the_packages(tmp_path):
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path],
+        cwd=ROOT,
+        check=True,
+    )
+    (wheel,) = tmp_path.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(tmp_path)
+    for package in ROOT.glob("*/cxr_*/__init__.py"):
+        for file in package.parent.rglob("*"):
+            assert (
+                "__pycache__" in file.parts
+                or (tmp_path / file.relative_to(package.parents[1])).exists()
+            )
+    version = ModelVersion.open(tmp_path / "cxr_models" / "shipped")
+    assert version.id == ModelVersion.shipped().id
+    assert sum(file.stat().st_size for file in version.folder.iterdir()) <= 40e6
+
+
+@pytest.mark.parametrize("name", MODEL_NAMES)
+def test_triton_repo_serves_the_shipped_version_with_dynamic_batching(name):
+    shipped, folder = ModelVersion.shipped(), ROOT / "triton_repo" / name
+    config = text_format.Parse((folder / "config.pbtxt").read_text(), ModelConfig())
+    assert (folder / "1" / "model.onnx").samefile(shipped.graph(name))
+    assert config.parameters[VERSION_PARAMETER].string_value == shipped.id
+    assert config.HasField("dynamic_batching")
+    assert config.max_batch_size > 1

@@ -1,0 +1,196 @@
+"""The second step: take a queued case, analyse it, and commit its outcome with its deliveries."""
+
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import timedelta
+from pathlib import Path
+
+from sqlalchemy.exc import IntegrityError
+
+from cxr_models.version import Thresholds
+from cxr_node.delivery import outbox
+from cxr_node.errors import Unreadable
+from cxr_node.faults import Unavailable
+from cxr_node.header import read_dataset
+from cxr_node.pixels import open_image
+from cxr_node.settings import Settings
+from cxr_node.status import Status
+from cxr_node.store import Store, audit, policies
+from cxr_node.store.leases import Leases, release, still_held
+from cxr_node.store.tables import Case, Job, Policy, Result, now
+from cxr_node.threads import backoff
+from cxr_worker import case_records
+from cxr_worker.analysis import Outcome, analyse, results_of
+from cxr_worker.readers import Readers
+from cxr_worker.trial import decodes_safely
+
+log = logging.getLogger(__name__)
+
+# A strike is an attempt that ended with no outcome and no excuse. Since a crash also strikes the
+# images that were in hand beside the culprit, one that decodes safely is given more of them.
+_STRIKES_FOR_A_DECODER_CRASH = 3
+_STRIKES = 8
+_LONGEST_WAIT_SECONDS = 5
+
+
+class Analyst:
+    def __init__(
+        self,
+        settings: Settings,
+        store: Store,
+        leases: Leases,
+        readers: Readers,
+        wake_couriers: Callable[[], None],
+    ) -> None:
+        self._settings, self._store, self._leases = settings, store, leases
+        self._readers, self._wake_couriers = readers, wake_couriers
+        self._slots = threading.Semaphore(settings.worker.threads)
+        self._stopping = False
+        self._unrecorded_waits: Counter[int] = Counter()
+
+    def analyse_next(self, overdue_by: float = 0) -> bool:
+        """Analyse the most urgent case that is due. Return whether there was one."""
+        overdue = Job.due_at <= now() - timedelta(seconds=overdue_by)
+        with self._slots:
+            if self._stopping:
+                return False
+            with self._leases.claim(Job, overdue) as job:
+                if job is not None:
+                    self._attempt(job)
+                return job is not None
+
+    def stop(self) -> None:
+        """Take no more cases, and wait for those in hand."""
+        self._stopping = True
+        threads = self._settings.worker.threads
+        for _ in range(threads):
+            self._slots.acquire()
+        self._slots.release(threads)
+
+    def _attempt(self, job: Job) -> None:
+        try:
+            self._analyse(job)
+        except Unavailable as error:
+            self._excuse(job, str(error))
+            raise
+        except OSError as error:
+            self._excuse(job, f"spool: {error.strerror}")
+            raise Unavailable(f"spool: {error.strerror}") from error
+        except IntegrityError:
+            self._excuse(job, "its twin was being analysed")  # The next attempt will find the twin.
+        except Exception as error:
+            log.exception("case %d: analysis failed", job.case_id)
+            self._strike(job, f"internal error ({type(error).__name__})")
+
+    def _analyse(self, job: Job) -> None:
+        started = time.perf_counter()
+        with self._store.db.read() as session:
+            case, policy = session.get_one(Case, job.case_id), policies.current(session)
+        path = self._store.spool.path(case.image or "")
+        path.stat()  # A file that is not there is a fault of the storage, not of the image.
+        strikes = job.attempts - 1 - job.waits - self._unrecorded_waits[job.id]
+        if strikes >= _STRIKES:
+            outcome = Outcome(Status.QUARANTINED, job.error or "analysis kept being interrupted")
+        elif strikes and not decodes_safely(path, self._settings.worker.step_limit_seconds / 2):
+            outcome = Outcome(Status.QUARANTINED, "the image crashes or hangs its decoder")
+            if strikes + 1 < _STRIKES_FOR_A_DECODER_CRASH:
+                self._strike(job, outcome.reason or "")
+                return
+        else:
+            thresholds = Thresholds(flag=policy.flag_threshold, covid19=policy.covid19_threshold)
+            reader = self._readers.get(policy.model_version)
+            outcome = analyse(lambda: open_image(path), reader, thresholds)
+
+        picture_hash = case_records.picture_hash(case, outcome)
+        with self._store.db.read() as session:
+            if twin := case_records.twin_of(session, case, picture_hash):
+                outcome = Outcome(Status.IGNORED, f"the same image as case {twin}")
+        # Past the last strike, building the report may itself be what kills the worker.
+        plan = self._plan(job, policy, outcome) if strikes <= _STRIKES else {}
+        try:
+            results = self._spool_results(plan, outcome, path, policy)
+        except Unreadable as reason:
+            status = Status.FAILED if outcome.reading else outcome.status
+            plan, results = {}, []
+            outcome = replace(
+                outcome, status=status, reason=f"{reason}; nothing sent", reading=None
+            )
+        self._commit(job, policy, outcome, picture_hash, plan, results, started)
+
+    def _plan(self, job: Job, policy: Policy, outcome: Outcome) -> outbox.Plan:
+        if policy.silent or not job.send_results or outcome.status is Status.IGNORED:
+            return {}
+        if outcome.reading is None:
+            return outbox.plan_for_not_analysed(self._settings)
+        return outbox.plan_for_verdict(self._settings, outcome.reading.flagged)
+
+    def _spool_results(
+        self, plan: outbox.Plan, outcome: Outcome, image: Path, policy: Policy
+    ) -> list[Result]:
+        kinds = dict.fromkeys(kind for kinds in plan.values() for kind in kinds)
+        if not kinds:
+            return []
+        header = outcome.source or read_dataset(image, pixels=False)
+        built = results_of(outcome, header, kinds, policy.model_version)
+        names = self._store.spool.put_all([each.data for each in built])
+        created_at = now()
+        return [
+            Result(
+                kind=each.kind,
+                sop_class_uid=each.sop_class_uid,
+                sop_instance_uid=each.sop_instance_uid,
+                file=name,
+                created_at=created_at,
+            )
+            for each, name in zip(built, names, strict=True)
+        ]
+
+    def _commit(
+        self,
+        job: Job,
+        policy: Policy,
+        outcome: Outcome,
+        picture_hash: str,
+        plan: outbox.Plan,
+        results: list[Result],
+        started: float,
+    ) -> None:
+        with self._store.db.write() as session:
+            held = still_held(session, job)
+            if held is None:
+                log.warning("case %d: another worker took it over", job.case_id)
+                return
+            case, unwanted = held.case, None
+            session.delete(held)
+            case_records.apply(session, case, outcome, policy)
+            case.analyse_seconds = time.perf_counter() - started
+            if outcome.status is not Status.IGNORED:
+                case.picture_hash = picture_hash
+            elif case.label is None:
+                case.image, unwanted = None, case.image
+            outbox.post(session, case, plan, results)
+            audit.record(session, audit.NODE, outcome.status, case.id, **case_records.summary(case))
+        self._wake_couriers()
+        self._unrecorded_waits.pop(job.id, None)
+        if unwanted:
+            self._store.spool.remove(unwanted)
+        log.info(
+            "case %d: %s", case.id, outcome.status + (f" ({case.reason})" if case.reason else "")
+        )
+
+    def _strike(self, job: Job, reason: str) -> None:
+        with self._store.db.write(durable=False) as session:
+            if held := still_held(session, job):
+                release(held, reason, delay=0.5)
+
+    def _excuse(self, job: Job, reason: str) -> None:
+        self._unrecorded_waits[job.id] += 1  # In case it is the database that is unavailable.
+        with self._store.db.write(durable=False) as session:
+            if held := still_held(session, job):
+                held.waits += self._unrecorded_waits[job.id]
+                release(held, reason, backoff(held.waits, _LONGEST_WAIT_SECONDS))
+        del self._unrecorded_waits[job.id]

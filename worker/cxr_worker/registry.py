@@ -1,0 +1,145 @@
+"""A site's model versions: immutable folders, of which the policy in force names one."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from cxr_models.version import InvalidVersion, ModelVersion
+from cxr_node.faults import SetupError
+from cxr_node.settings import Settings
+from cxr_node.store import Store, audit, policies
+from cxr_node.store.spool import sync_folder
+from cxr_node.store.tables import Policy, ValidationRecord
+
+
+class Registry:
+    def __init__(self, settings: Settings, store: Store) -> None:
+        self._db = store.db
+        self._root = settings.data_dir / "models"
+
+    def initialise(self) -> None:
+        """Register the shipped version: active on a new site, a candidate after an upgrade."""
+        self._root.mkdir(mode=0o700, exist_ok=True)
+        shipped = self.add(ModelVersion.shipped(), audit.NODE)
+        with self._db.write() as session:
+            policies.lock(session)
+            if session.scalar(select(Policy.id).limit(1)) is None:
+                fields = _fields_of(shipped)
+                policies.change(
+                    session, audit.NODE, "installed", "first start", silent=False, **fields
+                )
+
+    def add(self, version: ModelVersion, actor: str) -> ModelVersion:
+        folder = self._root / version.id
+        if folder.exists():
+            return ModelVersion(version.id, folder, version.manifest)
+        with tempfile.TemporaryDirectory(prefix=".", dir=self._root) as scratch:
+            copy = Path(scratch) / version.id
+            copy.mkdir()
+            for source in filter(Path.is_file, version.folder.iterdir()):
+                with source.open("rb") as old, (copy / source.name).open("wb") as new:
+                    shutil.copyfileobj(old, new)
+                    new.flush()
+                    os.fchmod(new.fileno(), 0o444)
+                    os.fsync(new.fileno())
+            sync_folder(copy)
+            try:
+                copy.rename(folder)
+            except OSError:
+                return self.open(version.id)  # Another process registered it meanwhile.
+        sync_folder(self._root)
+        with self._db.write() as session:
+            audit.record(session, actor, "version registered", version=version.id)
+        return self.open(version.id)
+
+    def ids(self) -> list[str]:
+        """Oldest first."""
+        folders = [each for each in self._root.iterdir() if not each.name.startswith(".")]
+        return [each.name for each in sorted(folders, key=lambda each: each.stat().st_mtime)]
+
+    def open(self, version_id: str) -> ModelVersion:
+        if version_id not in self.ids():
+            raise SetupError(f"there is no model version {version_id!r} in {self._root}")
+        try:
+            version = ModelVersion.open(self._root / version_id)
+        except InvalidVersion as error:
+            raise SetupError(f"model version {version_id} is damaged: {error}") from error
+        if version.id != version_id:
+            raise SetupError(f"model version {version_id} is damaged: its manifest was altered")
+        return version
+
+    def active(self) -> ModelVersion:
+        with self._db.read() as session:
+            version_id = policies.current(session).model_version
+        return self.open(version_id)
+
+    def promote(self, version_id: str, actor: str, reason: str) -> None:
+        """Make a version active, with its own thresholds, if its validation allows it."""
+        version = self.open(version_id)
+        with self._db.write() as session:
+            policies.lock(session)
+            if obstacle := obstacle_to_promotion(session, version_id):
+                raise SetupError(f"cannot promote {version_id}: {obstacle}")
+            policies.change(session, actor, "promoted", reason, **_fields_of(version))
+
+    def roll_back(self, actor: str, reason: str) -> str:
+        """Undo the last promotion that still stands, thresholds included. Return the active id."""
+        with self._db.write() as session:
+            policies.lock(session)
+            earlier = rollback_target(session)
+            if earlier is None:
+                raise SetupError("there is no earlier version to roll back to")
+            self.open(earlier.model_version)
+            policies.change(
+                session,
+                actor,
+                "rolled back",
+                reason,
+                model_version=earlier.model_version,
+                flag_threshold=earlier.flag_threshold,
+                covid19_threshold=earlier.covid19_threshold,
+            )
+        return earlier.model_version
+
+
+def obstacle_to_promotion(session: Session, version_id: str) -> str | None:
+    active = policies.current(session).model_version
+    if version_id == active:
+        return "it is active already"
+    latest = session.scalar(
+        select(ValidationRecord)
+        .filter_by(model_version=version_id, baseline_version=active)
+        .order_by(ValidationRecord.id.desc())
+        .limit(1)
+    )
+    if latest is None:
+        return f"it has not been validated beside the active version, {active}"
+    return None if latest.passed else latest.summary
+
+
+def rollback_target(session: Session) -> Policy | None:
+    """The last policy of the version that the active one replaced.
+
+    History is replayed as a stack, so that a second rollback goes further back instead of
+    returning to the version that was just withdrawn.
+    """
+    stack: list[Policy] = []
+    for policy in session.scalars(select(Policy).order_by(Policy.id)):
+        versions = [each.model_version for each in stack]
+        if policy.model_version in versions:
+            del stack[versions.index(policy.model_version) :]
+        stack.append(policy)
+    return stack[-2] if len(stack) > 1 else None
+
+
+def _fields_of(version: ModelVersion) -> dict[str, object]:
+    thresholds = version.manifest.thresholds
+    return {
+        "model_version": version.id,
+        "flag_threshold": thresholds.flag,
+        "covid19_threshold": thresholds.covid19,
+    }
