@@ -9,7 +9,10 @@ import numpy as np
 
 from cxr_models.classes import Picture
 from cxr_models.examples import Example
+from cxr_models.training.options import Progress
 
+#: The one hospital with both classes is never trained or calibrated on: it stands in for a new one.
+LEFT_OUT = "actualmed"
 _AGE_GROUPS = {"adult": "adult", "paediatric": "child"}
 
 
@@ -47,3 +50,20 @@ class PublicData:
     def _rows(self, name: str) -> list[dict[str, str]]:
         with (self.folder / name).open(newline="") as file:
             return list(csv.DictReader(file))
+
+
+class ProgressLog:
+    """Prints a line at each tenth of each stage."""
+
+    def __init__(self) -> None:
+        self._shown = ("", 0)
+        self._losses: list[float] = []
+
+    def __call__(self, progress: Progress) -> None:
+        if progress.loss is not None:
+            self._losses.append(progress.loss)
+        if (reached := (progress.stage, int(progress.done * 10))) != self._shown:
+            losses = self._losses
+            detail = f", {len(losses)} steps, loss {np.mean(losses):.3f}" if losses else ""
+            print(f"{progress.stage}: {progress.done:.0%}{detail}", flush=True)
+            self._shown, self._losses = reached, []

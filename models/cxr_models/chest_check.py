@@ -1,4 +1,4 @@
-"""Whether a picture is an upright frontal chest, judged from its pixels, and where its lungs are."""
+"""Whether the pixels show an upright frontal chest, and where its lungs are."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -12,7 +12,7 @@ from cxr_models.runtime import Graph
 
 OUTPUTS = ("kind", "distance", "child", "lungs")
 
-_MIN_FRONTAL = 0.5
+_MIN_FRONTAL = 0.7
 _SURE_OF_KIND = 0.8
 _MIN_SIDE = 48
 _MAX_ASPECT = 2.5

@@ -74,7 +74,9 @@ class Reader:
 
         painter = HeatPainter(field.lungs, field.box.within(framed))
         evidence = {n: painter.evidence(outputs[n].cam[0]) for n in models}
-        shares = {n: manifest.ensemble_weights[n] * manifest.calibration[n].scale for n in models}
+        shares = {
+            n: manifest.ensemble_weights[n] * manifest.calibration[n].scale[0] for n in models
+        }
         pooled = np.sum([shares[n] * evidence[n] for n in models], axis=0)
 
         def paint(evidence: Floats, scores: dict[str, float]) -> Floats:
@@ -99,5 +101,4 @@ class Reader:
 
 
 def _by_class(scores: Floats) -> dict[str, float]:
-    """A two-class version scores covid19 as zero."""
-    return dict.fromkeys(CLASSES, 0.0) | dict(zip(CLASSES, scores.tolist(), strict=False))
+    return dict(zip(CLASSES, scores.tolist(), strict=True))

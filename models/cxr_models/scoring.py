@@ -11,21 +11,34 @@ from cxr_models.version import Calibration, Manifest, Thresholds
 Finding: TypeAlias = Literal["none", "pneumonia", "covid19"]
 
 
-def softmax(logits: Floats) -> Floats:
-    exponentials = np.exp(logits - logits.max(axis=-1, keepdims=True))
-    return np.asarray(exponentials / exponentials.sum(axis=-1, keepdims=True))
+def log_odds(logits: Floats) -> Floats:
+    """Of any pneumonia against none, and of covid19 against other pneumonia, on the last axis.
+
+    The two are calibrated apart. The second leans on where an image came from, and a bias on the
+    covid19 logit would carry that into the flag.
+    """
+    flag = np.logaddexp.reduce(logits[..., 1:], axis=-1) - logits[..., 0]
+    return np.stack([flag, logits[..., -1] - logits[..., 1]], axis=-1)
 
 
-def calibrate(logits: Floats, calibration: Calibration) -> Floats:
-    return np.asarray(calibration.scale * logits + calibration.bias)
+def calibrate(odds: Floats, calibration: Calibration) -> Floats:
+    return np.asarray(odds * calibration.scale + calibration.bias)
+
+
+def class_scores(odds: Floats, classes: int) -> Floats:
+    """A score for each of CLASSES. With two classes, covid19 scores zero."""
+    flag, covid19 = np.moveaxis((np.tanh(odds / 2) + 1) / 2, -1, 0)
+    covid19 = covid19 * flag * (classes == 3)
+    return np.stack([1 - flag, flag - covid19, covid19], axis=-1)
 
 
 def score(manifest: Manifest, logits: Mapping[str, Floats]) -> tuple[Floats, dict[str, Floats]]:
     """The ensemble's scores and each model's. Classes lie on the last axis."""
-    calibrated = {n: calibrate(logits[n], manifest.calibration[n]) for n in manifest.models}
-    pooled = np.sum([manifest.ensemble_weights[n] * calibrated[n] for n in calibrated], axis=0)
-    ensemble = softmax(calibrate(pooled, manifest.ensemble_calibration))
-    return ensemble, {name: softmax(values) for name, values in calibrated.items()}
+    odds = {n: calibrate(log_odds(logits[n]), manifest.calibration[n]) for n in manifest.models}
+    pooled = np.sum([manifest.ensemble_weights[n] * odds[n] for n in odds], axis=0)
+    classes = len(manifest.classes)
+    ensemble = class_scores(calibrate(pooled, manifest.ensemble_calibration), classes)
+    return ensemble, {name: class_scores(values, classes) for name, values in odds.items()}
 
 
 def decide(scores: Mapping[str, float], thresholds: Thresholds, child: bool) -> Finding:

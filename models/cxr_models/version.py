@@ -27,17 +27,17 @@ class Thresholds(_Record):
 
 
 class Calibration(_Record):
-    """Calibrated scores are softmax(scale * logits + bias)."""
+    """Platt scaling of two log-odds: of any pneumonia, and of covid19 given pneumonia."""
 
-    scale: float = Field(gt=0)
-    bias: tuple[float, ...]
+    scale: tuple[float, float] = (1, 1)
+    bias: tuple[float, float] = (0, 0)
 
 
 class Manifest(_Record):
     format: Literal[1] = 1
     classes: tuple[str, ...] = CLASSES  #: the first two only, for a two-class version
     calibration: dict[str, Calibration]  #: of each model
-    ensemble_weights: dict[str, float]  #: on each model's calibrated logits
+    ensemble_weights: dict[str, float]  #: on each model's calibrated log-odds
     ensemble_calibration: Calibration
     thresholds: Thresholds
     data_fingerprint: str = ""
@@ -57,9 +57,6 @@ class Manifest(_Record):
             raise ValueError(f"classes must be {CLASSES} or the first two")
         if not self.models or not {*self.models} == {*self.calibration} == {*self.ensemble_weights}:
             raise ValueError(f"calibration and weights must name the same ones of {MODEL_NAMES}")
-        for calibration in (*self.calibration.values(), self.ensemble_calibration):
-            if len(calibration.bias) != len(self.classes):
-                raise ValueError("each calibration needs one bias per class")
         return self
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from cxr_models.architectures.classifier import Classifier
-from cxr_models.architectures.layers import conv_norm, conv_norm_relu
+from cxr_models.architectures.layers import conv_norm, conv_norm_relu, convolution
 
 
 class Inception(nn.Module):
@@ -32,7 +32,7 @@ class Inception(nn.Module):
 def _separable(width: int, kernel: int, stride: int = 1) -> nn.Sequential:
     layers = nn.Sequential()
     for step in (stride, 1):
-        depthwise = nn.Conv2d(width, width, kernel, step, kernel // 2, groups=width, bias=False)
+        depthwise = convolution(width, width, kernel, step, groups=width)
         layers.extend([nn.ReLU(), depthwise, *conv_norm(width, width, 1)])
     return layers
 

@@ -42,7 +42,7 @@ def train_scout(
     start_resnet18(scout.trunk)
     scout.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimiser = torch.optim.AdamW(scout.parameters(), weight_decay=0.05, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 2e-3, steps, pct_start=0.1)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1.2e-3, steps, pct_start=0.1)
     masked = _drawer([e for e in examples if e.lungs is not None], rng)
     frontal, lateral, other = (
         _drawer([e for e in examples if e.kind is kind], rng)
@@ -89,6 +89,11 @@ def _augment(example: ScoutExample, rng: Generator) -> tuple[Floats, Floats]:
         # A consolidated lung is still lung.
         patches = np.clip(smooth_noise(rng, 4, 160), 0, 1) * resize(example.lungs, 160, 160)
         grey = grey + patches * np.maximum(np.quantile(grey[::4, ::4], 0.8) - grey, 0) * 0.85
+    if example.lungs is not None and rng.random() < 0.4:
+        # Bowel gas is not, and the outlined images show little abdomen.
+        below = np.maximum.accumulate(lungs := resize(example.lungs, 160, 160)) - lungs
+        gas = np.clip(smooth_noise(rng, int(rng.integers(6, 16)), 160) - 0.3, 0, 1)
+        grey = grey * (1 - gas * np.clip(below.cumsum(0) / 8 - 0.7, 0, 1) * rng.uniform(0.2, 0.6))
     zoom = (0.85, 1.5) if rng.random() < 0.5 else (0.9, 1.1)
     affine = random_affine(rng, degrees=25, zoom=zoom, shear=0.05, shift=0.16 * zoom[1] ** 2 - 0.1)
     fill = (None, None, 0.0, 0.0, rng.random())[rng.integers(5)]

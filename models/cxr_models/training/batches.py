@@ -1,0 +1,104 @@
+"""Augmented batches. Each depends only on the seed and its step, so a resumed run repeats them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from numpy.typing import NDArray
+from torch import Tensor
+
+from cxr_models.classes import Floats
+from cxr_models.preprocessing import FIELD_SIDE, network_input, normalise
+from cxr_models.training.augment import add_opacity, annotate, random_affine, restyle, warp
+from cxr_models.training.dataset import Dataset
+from cxr_models.training.recipes import Plan
+
+_PAINTED_SHARE = 0.15
+_ONE_SIDED_SHARE = 0.9
+_ONE_SIDED_LOG_ODDS = 2.0
+
+
+@dataclass(frozen=True)
+class Batch:
+    images: Tensor
+    labels: Tensor
+    cases: Tensor  #: indices into the dataset
+    affines: Tensor  #: how each was moved
+    painted: Tensor  #: a normal chest given synthetic opacity, and labelled pneumonia
+    source_odds: Tensor
+
+    def to(self, device: torch.device) -> "Batch":
+        return Batch(**{name: tensor.to(device) for name, tensor in vars(self).items()})
+
+
+def source_odds(data: Dataset) -> Floats:
+    """The log-odds of pneumonia that each case's source gives away.
+
+    Training adds them to the model's own, so it gains little from recognising a source that
+    holds nearly one class (a product of experts: Clark et al., EMNLP 2019).
+    """
+    _, source = np.unique(data.sources, return_inverse=True)
+    sick = (np.bincount(source, data.labels > 0) / np.bincount(source))[source]
+    one_sided = np.maximum(sick, 1 - sick) > _ONE_SIDED_SHARE
+    if one_sided.all() and len(set(source)) == 1:
+        return np.zeros(len(data), np.float32)
+    return np.asarray(one_sided * np.sign(sick - 0.5) * _ONE_SIDED_LOG_ODDS, np.float32)
+
+
+def draw_chances(data: Dataset) -> NDArray[np.float64]:
+    """Small groups of one source and class are drawn more than their share, and children less."""
+    keys = np.char.add(data.sources, (data.labels > 0).astype(str))
+    _, group, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+    weights = np.maximum(sizes[group], 100) ** -0.25 * np.where(data.children, 0.5, 1)
+    weights *= np.where(source_odds(data) == 0, 1, 0.7)
+    return np.asarray(weights / weights.sum())
+
+
+class Batches:
+    def __init__(self, data: Dataset, name: str, plan: Plan, seed: int) -> None:
+        self._data, self._name, self._plan = data, name, plan
+        self._seed = [seed % 2**32, *name.encode()]
+        self._size = min(plan.batch, len(data))
+        self.per_epoch = len(data) // self._size
+        self._chances = draw_chances(data) if plan.robust else np.full(len(data), 1 / len(data))
+        self._source_odds = source_odds(data) * np.float32(plan.robust)
+
+    def at(self, step: int, side: int) -> Batch:
+        epoch, place = divmod(step, self.per_epoch)
+        cases = self._order(epoch)[place * self._size :][: self._size]
+        rng = np.random.default_rng([*self._seed, epoch, place + 1])
+        painted = (rng.random(len(cases)) < _PAINTED_SHARE) & (self._data.labels[cases] == 0)
+        painted &= self._plan.robust
+        fields, affines = zip(
+            *(self._augment(*drawn, rng) for drawn in zip(cases, painted, strict=True)), strict=True
+        )
+        images = np.stack([network_input(self._name, field, side) for field in fields])
+        return Batch(
+            images=torch.from_numpy(images).contiguous(memory_format=torch.channels_last),
+            labels=torch.from_numpy(self._data.labels[cases] + painted),
+            cases=torch.from_numpy(cases),
+            affines=torch.from_numpy(np.stack(affines)),
+            painted=torch.from_numpy(painted),
+            source_odds=torch.from_numpy(self._source_odds[cases]),
+        )
+
+    def _order(self, epoch: int) -> NDArray[np.intp]:
+        """Systematic sampling: each case appears within one of its expected number of times."""
+        rng = np.random.default_rng([*self._seed, epoch, 0])
+        points = (np.arange(len(self._data)) + rng.random()) / len(self._data)
+        return rng.permutation(np.searchsorted(self._chances.cumsum()[:-1], points))
+
+    def _augment(self, case: int, painted: bool, rng: Generator) -> tuple[Floats, Floats]:
+        grey, lungs = self._data.cases[case].field()
+        affine = np.eye(2, 3, dtype=np.float32)
+        if painted:
+            grey = add_opacity(grey, lungs, rng)
+        if self._plan.geometry:
+            affine = random_affine(rng, **vars(self._plan.geometry))
+            grey, lungs = warp(grey, affine, FIELD_SIDE), warp(lungs, affine, FIELD_SIDE)
+        if self._plan.robust and rng.random() < 0.85:
+            grey = restyle(grey, rng)
+        if self._plan.robust and rng.random() < 0.3:
+            grey = annotate(grey, rng)
+        return normalise(grey, lungs), affine

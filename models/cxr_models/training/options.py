@@ -1,0 +1,82 @@
+"""What a training run is asked to do, and what it reports. Imports no PyTorch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TypeAlias
+
+from cxr_models.classes import CLASSES, MODEL_NAMES
+from cxr_models.version import ModelVersion
+
+
+class TrainingError(ValueError):
+    """The options or the data do not allow the run. The message says why."""
+
+
+class Recipe(StrEnum):
+    DEFAULT = "default"  #: this project's, made to hold up at other hospitals
+    PAPER = "paper"  #: each model's own, as far as its paper states it
+
+
+@dataclass(frozen=True)
+class TrainingOptions:
+    recipe: Recipe = Recipe.DEFAULT
+    #: For each model. With neither this nor `minutes`, the recipe decides.
+    epochs: int | None = None
+    #: For all models together. The number of steps then varies, so the run is not repeatable.
+    minutes: float | None = None
+    seed: int = 0
+    classes: int = 3  #: 2 counts covid19 as pneumonia
+    #: The version to fine-tune. Its models that `models` leaves out are carried over.
+    parent: ModelVersion | None = None
+    models: tuple[str, ...] = MODEL_NAMES
+    device: str = "auto"
+    #: Without a parent, whether the default recipe may download general-purpose weights.
+    pretrained: bool = True
+    sensitivity: float = 0.9  #: what the flag threshold aims at
+
+    def __post_init__(self) -> None:
+        if self.recipe not in set(Recipe):
+            raise TrainingError(f"recipe must be one of {', '.join(Recipe)}, not {self.recipe}")
+        if self.epochs is not None and self.minutes is not None:
+            raise TrainingError("give epochs or minutes, not both")
+        if any(length is not None and not length > 0 for length in (self.epochs, self.minutes)):
+            raise TrainingError("epochs and minutes must be above zero")
+        if self.classes not in (2, 3):
+            raise TrainingError(f"classes must be 2 or 3, not {self.classes}")
+        if not self.models or not set(self.models) <= set(MODEL_NAMES):
+            raise TrainingError(f"models must be among {', '.join(MODEL_NAMES)}")
+        if not 0 < self.sensitivity <= 1:
+            raise TrainingError("sensitivity must be above 0 and at most 1")
+        if self.parent and self.parent.manifest.classes != self.class_names:
+            raise TrainingError(f"version {self.parent.id} does not have {self.classes} classes")
+        if self.parent and not set(self.models) <= set(self.parent.manifest.models):
+            held = ", ".join(self.parent.manifest.models)
+            raise TrainingError(f"version {self.parent.id} holds only {held}")
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return CLASSES[: self.classes]
+
+    def describe(self) -> dict[str, str]:
+        """For the manifest, and to tell whether a checkpoint belongs to this run."""
+        values = vars(self) | {
+            "parent": self.parent and self.parent.id,
+            "models": ",".join(self.models),
+        }
+        return {name: str(value) for name, value in values.items() if value is not None}
+
+
+@dataclass(frozen=True)
+class Progress:
+    stage: str  #: such as "reading images", "training cresnext" or "calibrating"
+    done: float  #: of that stage, 0 to 1
+    loss: float | None = None
+
+
+#: Raising from it stops the run, which can then be resumed.
+ProgressCallback: TypeAlias = Callable[[Progress], None]
+
+
+def no_progress(_: Progress) -> None:
+    """The default callback."""
