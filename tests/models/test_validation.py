@@ -145,7 +145,10 @@ def test_a_subgroup_has_its_own_figures_and_a_weak_one_is_pointed_out():
     a, b, unrecorded = result.subgroups["source"]
     assert (a.figures.sensitivity.value, b.figures.sensitivity.value) == (1, 0.15)
     assert (unrecorded.name, unrecorded.figures.sensitivity) == ("", None)
-    assert result.cautions == ["For source “B”, sensitivity is 15%, against 72% overall."]
+    assert result.cautions == [
+        "At this threshold, sensitivity is 71.7%, short of the 85% aimed for.",
+        "For source “B”, sensitivity is 15%, against 72% overall.",
+    ]
 
 
 @pytest.mark.parametrize(("region", "auc"), [(LUNGS, 0.5), (CORNER, 1)])

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from cxr_models.validation.comparison import MIN_PATIENTS
+from cxr_models.validation.comparison import FLOORS, MIN_PATIENTS
 from cxr_models.validation.results import Figures, Omission, Subgroup, Validation
 
 _UNSCORED_SHARE = 0.05
@@ -45,6 +45,13 @@ def _about_the_sample(validation: Validation) -> Iterator[str]:
 
 
 def _about_the_results(validation: Validation) -> Iterator[str]:
+    for name, floor in FLOORS.items():
+        estimate = getattr(validation.ensemble.figures, name)
+        if estimate and estimate.value < floor:
+            yield (
+                f"At this threshold, {name} is {estimate.value:.1%}, short of the {floor:.0%} "
+                "aimed for."
+            )
     hidden = validation.shortcut.lungs_hidden.auc if validation.shortcut else None
     if hidden and (hidden.value if hidden.low is None else hidden.low) > _SHORTCUT_AUC:
         yield (
@@ -59,7 +66,7 @@ def _about_the_results(validation: Validation) -> Iterator[str]:
 
 def _shortfalls(subgroup: Subgroup, overall: Figures) -> Iterator[str]:
     """Where a subgroup's whole interval lies below the whole set's figure."""
-    for name in ("sensitivity", "specificity"):
+    for name in FLOORS:
         part, whole = getattr(subgroup.figures, name), getattr(overall, name)
         judged = subgroup.name and part and part.patients >= MIN_PATIENTS
         if judged and (part.high or part.value) < whole.value:

@@ -18,6 +18,8 @@ from cxr_models.validation.results import (
 
 MIN_PATIENTS = 20
 """Of those with disease, and of those without."""
+FLOORS = {"sensitivity": 0.85, "specificity": 0.70}
+"""The least that the flag is meant to reach."""
 
 
 @dataclass(frozen=True)
@@ -27,14 +29,14 @@ class _Criterion:
     direction: int = 1
     margin: float | None = None
     """A loss this large has to be ruled out before the cases count as enough."""
-    traded_for: tuple[str, float] | None = None
-    """A loss is a choice of threshold if the named figure gains and this one keeps the floor."""
+    traded_for: str | None = None
+    """A loss is a choice of threshold if the named figure gains and this one keeps its floor."""
 
 
 _CRITERIA = (
     _Criterion("auc", "AUC", margin=0.05),
-    _Criterion("sensitivity", "sensitivity", margin=0.10, traded_for=("specificity", 0.85)),
-    _Criterion("specificity", "specificity", margin=0.15, traded_for=("sensitivity", 0.70)),
+    _Criterion("sensitivity", "sensitivity", margin=0.10, traded_for="specificity"),
+    _Criterion("specificity", "specificity", margin=0.15, traded_for="sensitivity"),
     _Criterion("balanced_accuracy", "balanced accuracy"),
     _Criterion("false_covid_rate", "how often it names COVID-19 wrongly", direction=-1),
 )
@@ -124,8 +126,8 @@ def _is_traded(criterion: _Criterion, candidate: Figures, change: Figures) -> bo
     kept = getattr(candidate, criterion.figure)
     if criterion.traded_for is None or kept is None:
         return False
-    other, floor = criterion.traded_for
-    return _gain(getattr(change, other))[0] > 0 and bool(kept.value >= floor)
+    least_gain, _ = _gain(getattr(change, criterion.traded_for))
+    return least_gain > 0 and bool(kept.value >= FLOORS[criterion.figure])
 
 
 def _declines_more(only_baseline: int, only_candidate: int) -> bool:
