@@ -34,3 +34,13 @@ def record(
     entry = {"at": at, "actor": actor, "action": action, "case_id": case_id, "details": text}
     run(insert(AuditEntry), {"id": number, "hash": digest, **entry})
     run(update(AuditHead), {"length": number, "hash": digest})
+
+
+def lock(session: Session) -> None:
+    """Keep every other audited change out until this transaction ends."""
+    session.execute(select(AuditHead.id).with_for_update())
+
+
+def length(session: Session) -> int:
+    """Entries are numbered in the order of their commits, so all up to this one can be read."""
+    return session.scalars(select(AuditHead.length)).one()
