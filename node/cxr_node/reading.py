@@ -88,7 +88,7 @@ class _Cursor:
 def _parse(data: memoryview, pixels: bool) -> Dataset:
     if pixels and len(data) > MAX_OBJECT_BYTES:
         raise Unreadable(TOO_LARGE)
-    start = 132 if data[128:132] == b"DICM" else 0
+    start = 132 if bytes(data[128:132]) == b"DICM" else 0
     if not start and bytes(data[:2]) not in (b"\x02\x00", b"\x08\x00", b"\x00\x08"):
         raise Unreadable("not a DICOM, PNG or JPEG file")
     try:
@@ -134,10 +134,14 @@ def _parse_body(body: memoryview, syntax: str, pixels: bool) -> Dataset:
     dataset = filereader.read_dataset(
         cast(BinaryIO, cursor), implicit, little, stop_when=at_end_of_header
     )
+    for tag, raw in list(dataset.items())[-1:]:
+        # The file ends within this value, and half an identifier is another patient's.
+        if isinstance(raw, RawDataElement) and len(raw.value or b"") < raw.length < 2**32 - 1:
+            del dataset[tag]
     if found:
         # Taken apart from the rest: pydicom drops the whole header if the pixels are cut short,
         # and the header is what a "Not analysed" report is addressed from.
-        raw = found[-1]
-        value = cursor.view(raw.value_tell, raw.length)
-        dataset[raw.tag] = raw._replace(value=cast(bytes, value))
+        start = found[-1]
+        value = cursor.view(start.value_tell, start.length)
+        dataset[start.tag] = start._replace(value=cast(bytes, value))
     return dataset

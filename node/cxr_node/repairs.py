@@ -7,7 +7,7 @@ import re
 from datetime import date
 
 _DATE = re.compile(r"(\d{4})([-./]?)(\d\d)\2(\d\d)", re.ASCII)
-_TIME = re.compile(r"([01]\d|2[0-3])(?::?([0-5]\d)(?::?([0-5]\d)(\.\d{1,6})?\d*)?)?", re.ASCII)
+_TIME = re.compile(r"([01]\d|2[0-3])(?::?([0-5]\d)(?::?([0-5]\d)(?:(\.\d{1,6})\d*)?)?)?", re.ASCII)
 _AGE = re.compile(r"(\d{1,4})(?:[.,]\d+)? ?(?:([DWMY])[A-Z]*)?", re.ASCII)
 _UNITS_IN_A_YEAR = {"D": 365.25, "W": 365.25 / 7, "M": 12.0, "Y": 1.0}
 _SEXES = {"M": "M", "MALE": "M", "F": "F", "FEMALE": "F", "O": "O", "OTHER": "O"}

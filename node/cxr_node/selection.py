@@ -34,10 +34,13 @@ _OTHER_PARTS = _vocabulary(
     "NOSE ORBIT PATELLA PELVIS SACRUM SCAPULA SHOULDER SIJOINT SINUS SKULL SPINE SSPINE THIGH "
     "THUMB TIBIA TLSPINE TMJ TOE TSPINE WRIST ZYGOMA"
 )
+_ALSO_POSITIONS = _vocabulary("ARM FACE HEAD")  # "head raised"; "face" is French for frontal
 _CHEST = re.compile(
     "CHEST|CXR|THORAX|TORAX|TORACE|LUNG|PULMO|POUMON|BABYGRAM|KLATK|AKCIGER|ГРУДН|ОГК|胸|흉부"
 )
-_FRONTAL = _vocabulary("AP PA FRONTAL ANTEROPOSTERIOR POSTEROANTERIOR ANTERO POSTERO DECUBITUS")
+_FRONTAL = _vocabulary(
+    "AP PA FACE FRONTAL ANTEROPOSTERIOR POSTEROANTERIOR ANTERO POSTERO DECUBITUS"
+)
 _LATERAL = _vocabulary("LAT LATERAL LATERALE LLAT RLAT PROFIL SEITLICH")
 _OBLIQUE = _vocabulary("OBL OBLIQUE LAO RAO LPO RPO LLO RLO")
 _NOT_RADIOGRAPHS = _vocabulary("LOCALIZER SCREEN DOSE")  # words of Image Type
@@ -92,13 +95,13 @@ def _check_anatomy(dataset: Dataset) -> None:
     # The study's description may speak for a chest but not against it: a chest taken before an
     # operation is often filed under the hip.
     stated = _words(dataset, "BodyPartExamined") | _meanings(dataset, "AnatomicRegionSequence")
-    parts = (stated or _words(dataset, "SeriesDescription")) & _OTHER_PARTS
-    if parts and not _names_chest(dataset):
+    parts = (stated or _words(dataset, "SeriesDescription") - _ALSO_POSITIONS) & _OTHER_PARTS
+    if parts and not _names_chest(dataset, "StudyDescription"):
         raise NotForUs(f"not a chest: {min(parts).lower()}")
 
 
-def _names_chest(dataset: Dataset) -> bool:
-    fields = ("BodyPartExamined", "SeriesDescription", "ProtocolName", "StudyDescription")
+def _names_chest(dataset: Dataset, *also: str) -> bool:
+    fields = ("BodyPartExamined", "SeriesDescription", "ProtocolName", *also)
     said = _words(dataset, *fields) | _meanings(dataset, "AnatomicRegionSequence")
     return any(map(_CHEST.search, said))
 

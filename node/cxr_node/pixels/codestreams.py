@@ -20,6 +20,7 @@ DAMAGED = "compressed pixel data is damaged"
 TRUNCATED = "pixel data is truncated"
 
 _JPEG_2000_START = b"\xff\x4f\xff\x51"
+_END_OF_IMAGE = b"\xff\xd9"
 _JPEG_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _JPEG_LS_FRAME_MARKER = 0xF7
 _MOST_SEGMENTS = 10_000
@@ -61,7 +62,8 @@ def decode(stream: Codestream) -> Samples:
         if stream.codec is Codec.JPEG_2000:
             return np.asarray(imagecodecs.jpeg2k_decode(stream.data, planar=False))
         if stream.codec is Codec.JPEG_LS:
-            return np.asarray(imagecodecs.jpegls_decode(stream.data))
+            # Without an end marker CharLS takes ten seconds to find that its data has run out.
+            return np.asarray(imagecodecs.jpegls_decode(stream.data + _END_OF_IMAGE))
         space = "RGB" if stream.samples == 3 else None
         samples = imagecodecs.jpeg8_decode(stream.data, colorspace=space, outcolorspace=space)
     except (RuntimeError, ValueError):
@@ -83,7 +85,7 @@ def decode_reduced(stream: Codestream) -> Samples:
             samples = np.asarray(image)
     except (OSError, ValueError):
         raise Unreadable(DAMAGED) from None
-    return samples >> (8 * samples.itemsize - stream.precision)  # Pillow fills the word
+    return np.asarray(samples >> (8 * samples.itemsize - stream.precision))  # Pillow fills the word
 
 
 class _ReducedJpeg2000(ImageFile.ImageFile):

@@ -79,13 +79,15 @@ def _padding(dataset: Dataset, stored: StoredValues, sample: Samples) -> tuple[i
 
 
 def _without_outliers(sample: Samples) -> Samples:
-    """Drop undeclared padding and markers: a flat level across a gap wider than the anatomy."""
+    """Drop undeclared padding and markers: levels beyond a gap wider than the anatomy."""
     inner = sample[(sample > sample[0]) & (sample < sample[-1])]
     if len(inner) < len(sample) / 50:
         return sample
     low, high = int(inner[len(inner) // 50]), int(inner[-1 - len(inner) // 50])
-    kept = sample[(sample >= 2 * low - high) & (sample <= 2 * high - low)]
-    return kept if high > low else sample
+    if high == low:
+        return sample
+    levels = np.split(sample, np.flatnonzero(np.diff(sample.astype(np.int32)) > high - low) + 1)
+    return next(run for run in levels if run[-1] >= high)
 
 
 def _header_voi(

@@ -49,7 +49,7 @@ def decode_frame(dataset: Dataset, layout: Layout) -> Samples:
 def _is_encapsulated(pixel_data: DataElement | RawDataElement, data: memoryview) -> bool:
     if isinstance(pixel_data, RawDataElement) and pixel_data.length == 0xFFFFFFFF:
         return True
-    return data[:4] == _ITEM_TAG and data[6:8] == b"\0\0"
+    return bytes(data[:4]) == _ITEM_TAG and not any(data[6:8])
 
 
 def _native(data: memoryview, layout: Layout, swapped: bool) -> Samples:
@@ -105,7 +105,7 @@ def _run_length(frame: bytes, layout: Layout) -> Samples:
             raise Unreadable(DAMAGED)
         ends = [*starts[1:segments], len(frame)]
         for index, (start, end) in enumerate(zip(starts, ends, strict=False)):
-            plane = imagecodecs.packbits_decode(frame[start:end], out=scratch)
+            plane = imagecodecs.packbits_decode(frame[start:end], out=scratch.data)
             if len(plane) < count:
                 raise Unreadable(TRUNCATED)
             planes[index // width, :, width - 1 - index % width] = scratch[:count]
@@ -125,7 +125,7 @@ def _compressed(stream: codestreams.Codestream, layout: Layout) -> Samples:
         # Filtering overshoots a little at edges. More than that means that the unused bits held
         # something, which is now blended in and can only be masked at full size.
         top = (1 << layout.bits_stored) - 1
-        if reduced.max() <= top * 1.5 and np.count_nonzero(reduced > top) < reduced.size / 100:
+        if reduced.max() <= top * 1.02:
             return np.minimum(reduced, top)
     samples = codestreams.decode(stream)
     return samples.view(f"u{samples.itemsize}")

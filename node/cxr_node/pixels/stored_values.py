@@ -26,7 +26,7 @@ class BitField:
             shifted = words >> self.shift if self.shift else words
             return shifted & ((1 << self.bits) - 1)
         to_top = words << (width - self.bits - self.shift)
-        return to_top.view(f"i{words.itemsize}") >> (width - self.bits)
+        return np.asarray(to_top.view(f"i{words.itemsize}") >> (width - self.bits))
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +54,11 @@ def stored_values(words: Samples, layout: Layout) -> StoredValues:
     field = BitField(bits, shift, layout.signed)
     opposite = BitField(bits, shift, not layout.signed)
     leaps = _leaps(lines, field)
-    if leaps > lines.size / 2000 and leaps > 20 * _leaps(lines, opposite):
+    if (
+        leaps > lines.size / 2000
+        and leaps > 20 * _leaps(lines, opposite)
+        and _shaded_on_both_sides_of_zero(BitField(bits, shift, signed=True).read(lines))
+    ):
         field = opposite
         notes.append("Pixel Representation does not match the pixels, and was reversed")
     untouched = not field.signed and not shift and highest >> bits == 0
@@ -70,9 +74,15 @@ def _carries(lines: Samples, bits: int) -> bool:
     narrow, wide = _steps(BitField(bits).read(lines)), _steps(BitField(bits + 1).read(lines))
     if narrow.mean() > (1 << bits) / 5:  # the lower bits alone are noise
         return True
-    flips = narrow != wide
-    return bool(flips.any() and np.mean(wide[flips] < narrow[flips]) > 0.6)
+    wraps = narrow > 1 << (bits - 1)
+    return bool(wraps.sum() >= 4 and np.mean(wide[wraps] < narrow[wraps]) > 0.5)
 
 
 def _leaps(lines: Samples, field: BitField) -> int:
     return int(np.count_nonzero(_steps(field.read(lines)) > 0.75 * (1 << field.bits)))
+
+
+def _shaded_on_both_sides_of_zero(values: Samples) -> bool:
+    """Padding and lettering leap too, but they are one flat level where anatomy has many."""
+    levels = np.unique(values)
+    return bool(min((levels < 0).sum(), (levels >= 0).sum()) >= 8)

@@ -27,7 +27,7 @@ from cxr_node.results.verdict import FINDINGS, Verdict
 
 # High, so that viewers list and open the radiographs first.
 _SERIES_NUMBERS = {ResultKind.HEATMAP: 9001, ResultKind.SR: 9002, ResultKind.TEXT_SR: 9003}
-_WHOLE_IMAGE = np.array([(0, 0), (1, 0), (1, 1), (0, 1), (0, 0)], np.float64)
+_EDGE_MARK = np.array([(0.002, 0.1), (0.002, 0.11)])  # a line: OHIF draws a point as an arrow
 _EVIDENCE = int(tag_and_vr("CurrentRequestedProcedureEvidenceSequence")[0])
 _PIXEL_DATA = int(tag_and_vr("PixelData")[0])
 
@@ -100,12 +100,14 @@ def _measurement_report(source: Dataset, verdict: Verdict) -> _Content:
     size = word(source, "Columns"), word(source, "Rows")
     headline = wording.headline(verdict.finding)
     blanks: dict[str, Value] = {
-        "outline": (_WHOLE_IMAGE if outline is None else outline) * size,
+        "mark": (_EDGE_MARK if outline is None else outline) * size,
         "tracking": _new_uid(),
-        "comment": f"{headline}. {wording.SCOPE} {wording.DISCLAIMER}",
+        "narrative": f"{headline}. {wording.SCOPE} {wording.DISCLAIMER}",
         **{quantity.code: value for quantity, value in numbers.items()},
     }
-    stencil = templates.measurement_report(verdict.finding, tuple(numbers))
+    stencil = templates.measurement_report(
+        verdict.finding, tuple(numbers), region=outline is not None
+    )
     return _Content(stencil, wording.series_description(verdict, "report"), blanks)
 
 

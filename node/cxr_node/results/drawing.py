@@ -19,7 +19,8 @@ from cxr_node.results.verdict import Verdict
 Image: TypeAlias = NDArray[np.uint8]
 Colour: TypeAlias = tuple[int, int, int]
 
-HEADER, FOOTER = 80, 100
+# The header is one line: OHIF floats a control over whatever lies just below that.
+HEADER, FOOTER = 48, 130
 _TALLEST, _WIDEST, _NARROWEST = 1024 - HEADER - FOOTER, 1024, 800
 _MARGIN, _LEGEND = 16, 200
 _LEAST_HEAT = 0.2  # below this nothing is drawn, so an image that is not flagged stays grey
@@ -82,22 +83,22 @@ def _draw_header(area: Image, verdict: Verdict) -> None:
     _fill(area, _BANNERS[bool(verdict.flagged)])
     label = "FLAGGED" if verdict.flagged else "Not flagged"
     start = area.shape[1] - _MARGIN - _width(label, 22, 600)
-    _write(area, label, (start, 36), _WHITE, 22, 600)
-    _write(area[:, :start], wording.headline(verdict.finding), (_MARGIN, 38), _WHITE, 30, 600)
-    scores = wording.score_line(verdict)
-    if verdict.finding == "covid19":
-        scores += f"; {wording.covid19_line(verdict)}"
-    _write(area, scores, (_MARGIN, 67), _WHITE, 20)
+    _write(area, label, (start, 33), _WHITE, 22, 600)
+    _write(area[:, :start], wording.headline(verdict.finding), (_MARGIN, 35), _WHITE, 30, 600)
 
 
 def _draw_footer(area: Image, verdict: Verdict) -> None:
     _fill(area, _PANEL)
-    text = area[:, : -_LEGEND - _MARGIN]
-    _write(text, wording.DISCLAIMER, (_MARGIN, 25), _AMBER, 17, 500)
-    _write(text, wording.models_line(verdict), (_MARGIN, 48), _GREY, 15)
-    _write(area, wording.SCOPE, (_MARGIN, 69), _GREY, 15)
-    _write(area, f"{PRODUCT}, model version {verdict.model_version}", (_MARGIN, 90), _GREY, 15)
-    _draw_legend(area[:, -_LEGEND - _MARGIN :])
+    scores = wording.score_line(verdict)
+    if verdict.finding == "covid19":
+        scores += f"; {wording.covid19_line(verdict)}"
+    beside_legend = area[:, : -_LEGEND - _MARGIN]
+    _write(area, scores, (_MARGIN, 27), _WHITE, 21, 500)
+    _write(beside_legend, wording.models_line(verdict), (_MARGIN, 51), _GREY, 16)
+    _write(beside_legend, wording.DISCLAIMER, (_MARGIN, 76), _AMBER, 17, 500)
+    _write(area, wording.SCOPE, (_MARGIN, 99), _GREY, 16)
+    _write(area, f"{PRODUCT}, model version {verdict.model_version}", (_MARGIN, 120), _GREY, 15)
+    _draw_legend(area[28:, -_LEGEND - _MARGIN :])
 
 
 def _draw_legend(area: Image) -> None:

@@ -10,9 +10,9 @@ from cxr_node.results.wording import headline, model_name
 PRIVATE_SCHEME = "99CXRTRIAGE"
 
 _CLASSES = {
-    "normal": ("NONE", "no pneumonia pattern"),
-    "pneumonia": ("PNEU", "pneumonia other than COVID-19"),
+    "normal": ("NONE", "no pneumonia"),
     "covid19": ("COV", "COVID-19"),
+    "pneumonia": ("PNEU", "other pneumonia"),
 }
 
 
@@ -29,9 +29,9 @@ def quantities(verdict: Verdict, name_covid19: bool) -> dict[Quantity, float]:
 
 def _scores(verdict: Verdict, name_covid19: bool) -> Iterator[tuple[Quantity, float]]:
     # OHIF shows the names of measurements but not the finding, so this name carries the verdict.
-    meaning = f"{headline(verdict.finding)}. Unverified AI score"
+    meaning = f"{headline(verdict.finding)}, AI score"
     yield Quantity("SCORE", meaning), triage_score(verdict.scores)
-    yield Quantity("THRESHOLD", "Flag threshold"), verdict.flag_threshold
+    yield Quantity("THRESHOLD", "Flag threshold (unverified AI)"), verdict.flag_threshold
     for model, scores in {"": verdict.scores, **verdict.models}.items():
         name, prefix = model_name(model) or "Ensemble", model[:10].upper() or "ENSEMBLE"
         if name_covid19:

@@ -23,8 +23,10 @@ _CONTAINS = hd.sr.RelationshipTypeValues.CONTAINS
 _CHEST_RADIOGRAPHY = Code("399208008", "SCT", "Plain chest X-ray")
 _LUNG = Code("39607008", "SCT", "Lung")
 _PERCENT = Code("%", "UCUM", "Percent")
-_DEVICE = Code("121007", "DCM", "Device")
+_DEVICE = hd.sr.CodedConcept("121007", "DCM", "Device")
 _COMMENT = Code("121106", "DCM", "Comment")
+_NARRATIVE = Code("111412", "DCM", "Narrative Summary")
+_LABEL = Code("LABEL", PRIVATE_SCHEME, "Position of the label, not of a finding")
 _SUMMARY = Code("111017", "DCM", "CAD Processing and Findings Summary")
 _WITHOUT_FINDINGS = Code("111241", "DCM", "All algorithms succeeded; without findings")
 _WITH_FINDINGS = Code("111242", "DCM", "All algorithms succeeded; with findings")
@@ -39,31 +41,46 @@ _FINDINGS = {
 
 
 @lru_cache(maxsize=32)
-def measurement_report(finding: str, quantities: tuple[Quantity, ...]) -> Stencil:
-    """TID 1500 with one planar group (TID 1410). OHIF fails on any group without coordinates."""
+def measurement_report(finding: str, quantities: tuple[Quantity, ...], *, region: bool) -> Stencil:
+    """TID 1500 with one group: planar (TID 1410) if there is a region to outline, else TID 1501.
+
+    OHIF fails on a group without coordinates, and writes a group's numbers beside them. So with
+    no region the first number is tied to the edge of the image, where it marks no anatomy.
+    """
     blanks = Blanks()
     source = _source(blanks)
-    image = hd.sr.SourceImageForRegion(source.SOPClassUID, source.SOPInstanceUID)
-    group = hd.sr.PlanarROIMeasurementsAndQualitativeEvaluations(
-        tracking_identifier=hd.sr.TrackingIdentifier(
-            blanks.uid("tracking"), "Area analysed" if finding == "none" else "Hottest region"
+    reference = source.SOPClassUID, source.SOPInstanceUID
+    image = hd.sr.SourceImageForRegion(*reference)
+    edge = [hd.sr.CoordinatesForMeasurement("POLYLINE", blanks.points("mark"), image, _LABEL)]
+    content: dict[str, Any] = {
+        "tracking_identifier": hd.sr.TrackingIdentifier(
+            blanks.uid("tracking"), "Hottest region" if region else "Whole image"
         ),
-        referenced_region=hd.sr.ImageRegion("POLYLINE", blanks.points("outline"), image),
-        finding_type=_FINDINGS[finding],
-        finding_sites=[hd.sr.FindingSite(_LUNG)],
-        algorithm_id=_algorithm(PRODUCT, blanks),
-        measurements=[
+        "finding_type": _FINDINGS[finding],
+        "finding_sites": [hd.sr.FindingSite(_LUNG)],
+        "algorithm_id": _algorithm(PRODUCT, blanks),
+        "measurements": [
             hd.sr.Measurement(
                 Code(each.code, PRIVATE_SCHEME, each.meaning),
                 blanks.number(each.code),
                 _PERCENT,
                 algorithm_id=_algorithm(model_name(each.model), blanks) if each.model else None,
+                referenced_coordinates=edge if each is quantities[0] and not region else None,
             )
             for each in quantities
         ],
-        qualitative_evaluations=[hd.sr.QualitativeEvaluation(*_outcome(finding))],
-    )
-    group[0].ContentSequence.append(_text(_COMMENT, blanks.text("comment")))
+        "qualitative_evaluations": [hd.sr.QualitativeEvaluation(*_outcome(finding))],
+    }
+    group: Any
+    if region:
+        outline = hd.sr.ImageRegion("POLYLINE", blanks.points("mark"), image)
+        group = hd.sr.PlanarROIMeasurementsAndQualitativeEvaluations(
+            referenced_region=outline, **content
+        )
+    else:
+        whole = hd.sr.SourceImageForMeasurementGroup(*reference)
+        group = hd.sr.MeasurementsAndQualitativeEvaluations(source_images=[whole], **content)
+    group[0].ContentSequence.append(_text(_NARRATIVE, blanks.text("narrative")))
     report = hd.sr.MeasurementReport(
         observation_context=_observer(blanks),
         procedure_reported=_CHEST_RADIOGRAPHY,

@@ -1,0 +1,243 @@
+import cv2
+import imagecodecs
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pydicom import uid
+from pydicom.dataset import Dataset
+from pydicom.pixels import apply_modality_lut, apply_windowing
+
+from cxr_node.errors import Declined
+from cxr_node.pixels import picture_of
+from tests.pixels.pictures import CHEST, NO_WINDOW, assert_shows, rendered
+from tests.support.radiographs import chest_pixels, encapsulated, radiograph
+
+RAMP = np.arange(4096)
+
+
+def table(entries, bits, first=0, count=None, dtype="<u2"):
+    item = Dataset()
+    item.add_new("LUTDescriptor", "US", [(count or len(entries)) % 65536, first % 65536, bits])
+    item.add_new("LUTData", "OW", np.asarray(entries).astype(dtype).tobytes())
+    return [item]
+
+
+@settings(max_examples=150)
+@given(
+    bits=st.integers(8, 16),
+    signed=st.booleans(),
+    inverted=st.booleans(),
+    spare_bits=st.sampled_from(["clear", "overlay", "noise", "sign", "below"]),
+    slope=st.sampled_from([1, 0.25, 3, -1]),
+    intercept=st.integers(-5000, 5000),
+    windowed=st.booleans(),
+    codec=st.sampled_from([None, lambda words: imagecodecs.jpegls_encode(words, out=2**20)]),
+)
+def test_one_picture_however_its_values_are_stored(
+    bits, signed, inverted, spare_bits, slope, intercept, windowed, codec
+):
+    top, offset = 2**bits - 1, 2 ** (bits - 1) * signed
+    brightness = CHEST / 4095
+    values = np.rint((1 - brightness if inverted != (slope < 0) else brightness) * top) - offset
+    words = values.astype(np.int64) & (0xFFFF if spare_bits == "sign" else top)
+    shift = 16 - bits if spare_bits == "below" else 0
+    if spare_bits == "overlay":
+        words[40:90, 30:200] |= 1 << bits
+    elif spare_bits == "noise":
+        words |= np.random.default_rng(0).integers(0, 256, words.shape) << bits
+    words = (words << shift).astype(np.uint16)
+    window = {
+        "WindowCenter": (top / 2 - offset) * slope + intercept,
+        "WindowWidth": top * abs(slope),
+        "VOILUTFunction": "LINEAR_EXACT",
+    }
+    source = radiograph(
+        words,
+        BitsStored=bits,
+        HighBit=bits - 1 + shift,
+        PixelRepresentation=int(signed),
+        PhotometricInterpretation="MONOCHROME1" if inverted else "MONOCHROME2",
+        RescaleSlope=slope,
+        RescaleIntercept=intercept,
+        **window if windowed else NO_WINDOW,
+    )
+    image = rendered(encapsulated(source, uid.JPEGLSLossless, codec(words)) if codec else source)
+    assert_shows(image.picture)
+    assert not image.notes
+
+
+@pytest.mark.parametrize("function", ["LINEAR", "LINEAR_EXACT", "SIGMOID"])
+def test_windows_agree_with_pydicom(function):
+    source = radiograph(
+        CHEST, WindowCenter=4800, WindowWidth=5000, VOILUTFunction=function, RescaleSlope=2,
+        RescaleIntercept=-1000,
+    )  # fmt: skip
+    windowed = apply_windowing(apply_modality_lut(CHEST, source), source)
+    assert_shows(picture_of(source), (windowed + 1000) / 2)
+
+
+@pytest.mark.parametrize(
+    ("photometric", "shape", "conflict"),
+    [
+        ("MONOCHROME1", "INVERSE", False),
+        ("MONOCHROME1", "IDENTITY", True),
+        ("MONOCHROME2", "IDENTITY", False),
+        ("MONOCHROME2", "INVERSE", True),
+    ],
+)
+def test_photometric_interpretation_decides_polarity(photometric, shape, conflict):
+    pixels = 4095 - CHEST if photometric == "MONOCHROME1" else CHEST
+    image = rendered(
+        radiograph(pixels, PhotometricInterpretation=photometric, PresentationLUTShape=shape)
+    )
+    assert_shows(image.picture)
+    assert any("Presentation LUT Shape" in note for note in image.notes) == conflict
+
+
+def test_unknown_polarity_is_not_guessed():
+    with pytest.raises(Declined, match="bright or dark"):
+        rendered(radiograph(CHEST, PhotometricInterpretation=...))
+
+
+SQUARES = RAMP**2 / 4095  # undoes the square root that the stored values get below
+TABLES = {
+    "12 bits": {"VOILUTSequence": table(SQUARES, 12)},
+    "12 bits declared 16": {"VOILUTSequence": table(SQUARES, 16)},
+    "8 bits in words": {"VOILUTSequence": table(np.rint(SQUARES / 4095 * 255), 8)},
+    "8 bits packed": {"VOILUTSequence": table(np.rint(SQUARES / 4095 * 255), 8, dtype="u1")},
+    "65536 entries": {"VOILUTSequence": table(np.r_[SQUARES * 16, np.full(61440, 65520)], 16)},
+    "one entry short": {"VOILUTSequence": table(SQUARES[:-1], 12, count=4096)},
+    "after a rescale": {
+        "VOILUTSequence": table(SQUARES, 12, first=-1024),
+        "RescaleSlope": 1,
+        "RescaleIntercept": -1024,
+    },
+    "modality": {"ModalityLUTSequence": table(SQUARES, 12)},
+}
+
+
+@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian])
+@pytest.mark.parametrize("name", TABLES)
+def test_look_up_tables_are_applied(name, syntax):
+    source = radiograph(np.rint(np.sqrt(CHEST * 4095.0)).astype(np.uint16), **TABLES[name])
+    source.file_meta.TransferSyntaxUID = syntax
+    assert_shows(rendered(source).picture)
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        {"WindowWidth": 0},
+        {"WindowWidth": -4096},
+        {"WindowCenter": 30000},
+        {"WindowCenter": 100, "WindowWidth": 200},
+        {"WindowCenter": 32768, "WindowWidth": 65536},
+        {"WindowCenter": [9000, 2048], "WindowWidth": [10, 4096]},
+        {"RescaleSlope": 0, "RescaleIntercept": 0},
+        {"RescaleSlope": None},
+        {"RescaleSlope": b"NaN"},
+        {"VOILUTSequence": table(RAMP[:1000], 12, count=4096)},
+        {"VOILUTSequence": table(np.zeros(4096), 12)},
+        {"VOILUTSequence": table(RAMP * 37 % 4096, 12)},
+        {"VOILUTSequence": [Dataset()]},
+        {"ModalityLUTSequence": [Dataset()]},
+    ],
+)
+def test_an_unusable_transformation_is_passed_over_and_noted(header):
+    image = rendered(radiograph(CHEST, **header))
+    assert_shows(image.picture)
+    assert image.notes
+
+
+@pytest.mark.parametrize(
+    ("pixels", "header", "note"),
+    [
+        (CHEST, {"HighBit": 15}, "High Bit"),
+        (CHEST, {"BitsStored": 11, "HighBit": 10}, "Bits Stored"),
+        (
+            CHEST,
+            {"BitsStored": 11, "HighBit": 10, "WindowCenter": 1024, "WindowWidth": 2048},
+            "Bits",
+        ),
+        (CHEST << 4, {"BitsStored": 8, "HighBit": 7, **NO_WINDOW}, "Bits Stored"),
+        (CHEST << 4, NO_WINDOW, "Bits Stored"),
+        (CHEST, {"PixelRepresentation": 1}, "Pixel Representation"),
+        (CHEST - 2048, {"WindowCenter": 0}, "Pixel Representation"),
+        (CHEST - 2048, {"BitsStored": 16, "HighBit": 15, **NO_WINDOW}, "Pixel Representation"),
+    ],
+)
+def test_bit_fields_that_the_pixels_refute_are_put_right(pixels, header, note):
+    image = rendered(radiograph(pixels, **header))
+    assert_shows(image.picture)
+    assert note in image.notes[0]
+
+
+def test_white_lettering_on_black_is_not_taken_for_a_wrong_sign():
+    lettered = CHEST.copy()
+    lettered[:60] = 0
+    lettered[:60, ::4] = 4095
+    assert_shows(rendered(radiograph(lettered)).picture, lettered)
+
+
+@pytest.mark.parametrize("declared", [True, False])
+@pytest.mark.parametrize("inverted", [True, False])
+def test_padding_does_not_flatten_the_anatomy(declared, inverted):
+    source = radiograph(
+        np.pad(4095 - CHEST if inverted else CHEST, 60, constant_values=65535),
+        PhotometricInterpretation="MONOCHROME1" if inverted else "MONOCHROME2",
+        BitsStored=16,
+        HighBit=15,
+        **NO_WINDOW,
+    )
+    if declared:
+        source.add_new("PixelPaddingValue", "US", 65535)
+    image = rendered(source)
+    picture = image.picture
+    assert not image.notes
+    assert_shows(picture[62:-62, 62:-62], CHEST[2:-2, 2:-2])
+    assert (picture[:60] == (0 if declared or inverted else 255)).all()
+
+
+def test_clipped_anatomy_at_the_padding_value_is_not_blacked_out():
+    clipped = np.minimum(CHEST * 1.15, 4095).astype(np.uint16)
+    source = radiograph(clipped)
+    source.add_new("PixelPaddingValue", "US", 4095)
+    assert_shows(rendered(source).picture, clipped)
+
+
+def test_a_narrow_range_without_a_window_is_stretched():
+    picture = rendered(radiograph(CHEST // 8 + 3000, **NO_WINDOW)).picture
+    assert np.corrcoef(picture.ravel(), CHEST.ravel())[0, 1] > 0.995
+    assert np.ptp(picture) == 255
+
+
+def test_a_small_field_on_a_large_plate_keeps_its_window():
+    plate = np.pad(CHEST // 2, 300)
+    assert_shows(rendered(radiograph(plate)).picture, plate)
+
+
+def test_a_blank_image_is_declined():
+    with pytest.raises(Declined, match="blank"):
+        rendered(radiograph(np.full_like(CHEST, 700)))
+
+
+@pytest.mark.parametrize("side", [1024, 1025, 2047, 3001])
+def test_a_large_image_is_shrunk_in_proportion(side):
+    pixels = cv2.resize(chest_pixels(), (side * 3 // 4, side))
+    expected = cv2.resize(
+        pixels, (round(side * 3 // 4 * 1024 / side), 1024), None, 0, 0, cv2.INTER_AREA
+    )
+    assert_shows(picture_of(radiograph(pixels)), expected, within=0.7)
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        {"PixelSpacing": [0.1, 0.2]},
+        {"PixelAspectRatio": [1, 2]},
+        {"PixelSpacing": [0, 0], "ImagerPixelSpacing": [0.1, 0.2]},
+    ],
+)
+def test_oblong_pixels_are_made_square(header):
+    assert_shows(rendered(radiograph(np.repeat(CHEST, 2, axis=0), **header)).picture)
