@@ -4,31 +4,32 @@ from http import HTTPStatus
 
 from flask import Blueprint, Response
 from flask.typing import ResponseReturnValue
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from cxr_node.settings import Settings
-from cxr_node.store import Store
+from cxr_admin_ui.access import for_viewers, open_to_all
+from cxr_admin_ui.site import site
 from cxr_worker import health
 from cxr_worker.metrics import NodeCollector
 
+blueprint = Blueprint("probes", __name__)
 
-def blueprint(settings: Settings, store: Store) -> Blueprint:
-    probes = Blueprint("probes", __name__)
-    registry = CollectorRegistry()
-    registry.register(NodeCollector(settings, store))
 
-    @probes.get("/healthz")
-    def healthz() -> ResponseReturnValue:
-        return {"status": "ok"}
+@blueprint.get("/healthz")
+@open_to_all
+def healthz() -> ResponseReturnValue:
+    return {"status": "ok"}
 
-    @probes.get("/readyz")
-    def readyz() -> ResponseReturnValue:
-        failing = sorted(health.problems(store))  # Only the parts: the causes name hosts.
-        status = HTTPStatus.SERVICE_UNAVAILABLE if failing else HTTPStatus.OK
-        return {"ready": not failing, "failing": failing}, status
 
-    @probes.get("/metrics")
-    def metrics() -> ResponseReturnValue:
-        return Response(generate_latest(registry), content_type=CONTENT_TYPE_LATEST)
+@blueprint.get("/readyz")
+@open_to_all
+def readyz() -> ResponseReturnValue:
+    failing = sorted(health.problems(site.store))  # Only the parts: the causes name hosts.
+    status = HTTPStatus.SERVICE_UNAVAILABLE if failing else HTTPStatus.OK
+    return {"ready": not failing, "failing": failing}, status
 
-    return probes
+
+@blueprint.get("/metrics")
+@for_viewers
+def metrics() -> ResponseReturnValue:
+    text = generate_latest(NodeCollector(site.settings, site.store))
+    return Response(text, content_type=CONTENT_TYPE_LATEST)

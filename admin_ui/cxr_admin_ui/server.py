@@ -1,34 +1,92 @@
 """Serving the application with Cheroot, in threads of this process."""
 
 import logging
+import socket
+import ssl
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
+from cheroot.ssl.builtin import BuiltinSSLAdapter
 from cheroot.wsgi import Server
 
 from cxr_admin_ui.app import create_app
+from cxr_admin_ui.site import Site
 from cxr_node.faults import SetupError
-from cxr_node.settings import Settings
-from cxr_node.store import Store
+from cxr_node.settings import Settings, WebSettings
+from cxr_node.store import Store, users
+from cxr_node.threads import Loop
 from cxr_worker.health import Role, beating
+from cxr_worker.model_jobs_supervisor import Supervisor
 
 log = logging.getLogger(__name__)
+
+_INDEX_INTERVAL_SECONDS = 30
+
+
+class _Server(Server):
+    def error_log(self, msg: str = "", level: int = logging.INFO, traceback: bool = False) -> None:
+        """Through our logging, which keeps an exception's text out, and without every hang-up."""
+        log.log(level if level >= logging.ERROR else logging.DEBUG, msg, exc_info=traceback)
+
+
+class _Tls(BuiltinSSLAdapter):
+    def wrap(self, sock: socket.socket) -> tuple[ssl.SSLSocket, dict[str, Any]]:
+        """Cheroot shakes hands as it accepts, where one silent client would hold up the rest."""
+        secured = self.context.wrap_socket(sock, server_side=True, do_handshake_on_connect=False)
+        return secured, {"wsgi.url_scheme": "https", "HTTPS": "on"}
 
 
 @contextmanager
 def serving(settings: Settings, store: Store) -> Iterator[None]:
-    web = settings.web
-    server = Server((web.host, web.port), create_app(settings, store), server_name="cxr-triage")
+    supervisor = Supervisor(settings, store)
+    site, web = Site.of(settings, store, supervisor.loop.wake), settings.web
+    server = _Server(
+        (web.host, web.port), create_app(site), server_name="cxr-triage", request_queue_size=128
+    )
+    server.max_request_header_size = 64 << 10
+    server.ssl_adapter = _tls(web) if web.certificate else None
     try:
         server.prepare()
     except OSError as error:
         cause = str(error).rpartition("] ")[2].rstrip(")")  # Cheroot wraps the system's words.
         raise SetupError(f"cannot serve the web on {web.host}:{web.port}: {cause}") from error
     threading.Thread(target=server.serve, name="web", daemon=True).start()
-    log.info("serving the web on %s:%d", web.host, web.port)
+    with ExitStack() as stack:
+        stack.callback(server.stop)
+        _announce(web, store)
+        stack.enter_context(beating(store, Role.WEB))
+        stack.enter_context(Loop("case index", site.index.keep_up, _INDEX_INTERVAL_SECONDS))
+        if web.run_jobs:
+            stack.enter_context(supervisor.loop)
+        yield
+
+
+def _tls(web: WebSettings) -> _Tls:
     try:
-        with beating(store, Role.WEB):
-            yield
-    finally:
-        server.stop()
+        # The empty password makes an encrypted key an error, where OpenSSL would prompt.
+        return _Tls(
+            str(web.certificate),
+            str(web.private_key or web.certificate),
+            None,
+            None,
+            private_key_password="",
+        )
+    except OSError as error:
+        cause = (
+            "not a PEM certificate and its unencrypted key"
+            if isinstance(error, ssl.SSLError)
+            else error.strerror
+        )
+        raise SetupError(f"cannot use web.certificate and web.private_key: {cause}") from error
+
+
+def _announce(web: WebSettings, store: Store) -> None:
+    log.info("serving the web on %s", web.url)
+    if not web.url.startswith("https:") and web.host not in ("127.0.0.1", "::1", "localhost"):
+        log.warning("without web.certificate, passwords and images cross the network in the clear")
+    with store.db.write() as session:
+        secret = users.set_up_link(session)
+    if secret:
+        log.warning("there is no admin yet; create one at %s/welcome/%s", web.url, secret)

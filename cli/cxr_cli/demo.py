@@ -1,13 +1,14 @@
 """`make demo`: a real chest goes through a real node, to a receiver that stands in for the PACS."""
 
 import queue
+import re
 import shutil
 import socket
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from PIL import Image
@@ -45,7 +46,8 @@ def main(folder: Path) -> None:
     config = folder / "node.toml"
     config.write_text(_CONFIG.format(**ports))
     chest = dcmread(str(get_testdata_file("RG1_UNCR.dcm")))
-    with _receiver(ports["pacs"]) as received, _node(config, folder / "node.log") as node:
+    log = folder / "node.log"
+    with _receiver(ports["pacs"]) as received, _node(config, log) as node:
         print(f"Starting the node with {config} and pushing a chest X-ray to it...")
         _push(chest, ports["listener"], node)
         results = [received.get(timeout=_PATIENCE_SECONDS) for _ in range(2)]
@@ -56,6 +58,21 @@ def main(folder: Path) -> None:
         print(f"\nThe PACS received: {report.SeriesDescription}")
         print(f"  Structured Report  {folder / 'report.dcm'}")
         print(f"  Heatmap            {folder / 'heatmap.png'} (sent as heatmap.dcm)")
+        # A leg too, to show what becomes of an image that is not a chest.
+        _push(dcmread(str(get_testdata_file("RG3_UNCR.dcm"))), ports["listener"], node)
+        if sys.stdin.isatty() and sys.stdout.isatty():
+            _stay_up(node, log)
+        else:
+            program = Path(sys.executable).with_name("cxr-triage")
+            print(f"\nFor the admin UI, run: {program} serve --config {config}")
+
+
+def _stay_up(node: subprocess.Popen[bytes], log: Path) -> None:
+    (link,) = re.findall(r"http\S+/welcome/\S+", log.read_text())
+    with suppress(KeyboardInterrupt):
+        print(f"\nOpen this link, choose a name and a password, and see the cases:\n  {link}")
+        print("Press Ctrl-C to stop.", flush=True)
+        node.wait()
 
 
 def _free_ports(*names: str) -> dict[str, int]:

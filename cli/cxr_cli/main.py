@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from cxr_cli import analyse, models, run, training, validation
+from cxr_cli import analyse, audit, backfill, models, run, trainer, training, users, validation
 from cxr_node.faults import SetupError, Unavailable
 
 app = typer.Typer(
@@ -19,15 +19,19 @@ for command in (
     run.listen,
     run.work,
     run.web,
+    trainer.trainer,
     run.doctor,
     run.health,
     run.backup,
+    backfill.backfill,
     analyse.analyse,
     training.train,
     validation.validate,
 ):
     app.command()(command)
 app.add_typer(models.app, name="models")
+app.add_typer(users.app, name="users")
+app.add_typer(audit.app, name="audit")
 
 
 def main() -> None:

@@ -1,0 +1,180 @@
+"""Which cases a list holds, and in what order: by day, and flagged first within each."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from sqlalchemy import ColumnElement, func, literal, select, union_all
+from sqlalchemy.orm import Session
+
+from cxr_admin_ui.case_index import CaseIndex, Column, Facts, Mask
+from cxr_admin_ui.inputs import Day, Id, Input, Words
+from cxr_node.faults import SetupError
+from cxr_node.status import Status
+from cxr_node.store.tables import Case
+
+OUTCOMES = {
+    "flagged": "Flagged",
+    "covid19": "Flagged as COVID-19",
+    "unflagged": "Not flagged",
+    "declined": "Declined",
+    "failed": "Failed",
+    "ignored": "Ignored",
+    "queued": "Waiting",
+}
+FAILURES = (Status.FAILED, Status.QUARANTINED, Status.REFUSED)
+_MOST_MATCHES = 30_000
+_ID_BITS = 32
+
+
+class CaseFilter(Input):
+    since: Day | None = None
+    until: Day | None = None
+    outcome: (
+        Literal["flagged", "covid19", "unflagged", "declined", "failed", "ignored", "queued"] | None
+    ) = None
+    sender: Words | None = None
+    device: Words | None = None
+    version: Words | None = None
+    models: Literal["agree", "disagree"] | None = None
+    reviewed: Literal["no", "yes", "agreed", "disagreed"] | None = None
+    order: Literal["flagged", "newest"] = "flagged"
+    search: Words | None = None
+    after: Id | None = None  #: the key of the last case of the page before
+
+
+@dataclass(frozen=True)
+class Listing:
+    keys: Column  #: of every match; the highest comes first
+
+    @classmethod
+    def empty(cls) -> "Listing":
+        return cls(np.zeros(0, np.int64))
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def below(self, key: int | None) -> "Listing":
+        return self if key is None else Listing(self.keys[self.keys < key])
+
+    def first(self, count: int) -> list[int]:
+        """The leading keys, in order."""
+        rest = max(len(self) - count, 0)
+        leading = np.partition(self.keys, rest)[rest:] if rest else self.keys
+        return sorted(leading.tolist(), reverse=True)
+
+    def batches(self, size: int) -> Iterator[list[int]]:
+        ordered = np.sort(self.keys)[::-1]
+        return (ordered[start : start + size].tolist() for start in range(0, len(self), size))
+
+
+def case_id(key: int) -> int:
+    return key & ((1 << _ID_BITS) - 1)
+
+
+def keys_of(facts: Facts, ids: Column, wanted: CaseFilter) -> Column:
+    rank = facts.day[ids].astype(np.int64) * 2
+    if wanted.order == "flagged":
+        rank += facts.flagged[ids]
+    return np.asarray(rank << _ID_BITS | ids)
+
+
+def matching(session: Session, index: CaseIndex, facts: Facts, wanted: CaseFilter) -> Mask:
+    mask: Mask = facts.status > 0
+    if wanted.since:
+        mask &= facts.day >= wanted.since.toordinal()
+    if wanted.until:
+        mask &= facts.day <= wanted.until.toordinal()
+    if wanted.outcome:
+        mask &= _with_outcome(facts, wanted.outcome)
+    for name in ("sender", "device", "version"):
+        if value := getattr(wanted, name):
+            mask &= getattr(facts, name) == index.place(value)
+    if wanted.models:
+        mask &= facts.analysed & (facts.models_disagree == (wanted.models == "disagree"))
+    if wanted.reviewed in ("no", "yes"):
+        mask &= (facts.label > 0) == (wanted.reviewed == "yes")
+    elif wanted.reviewed:
+        mask &= facts.judged & ((facts.flagged == facts.diseased) == (wanted.reviewed == "agreed"))
+    if wanted.search:
+        found = np.zeros_like(mask)
+        found[[each for each in _search(session, wanted.search) if each < len(found)]] = True
+        mask &= found
+    return mask
+
+
+def listing(session: Session, index: CaseIndex, wanted: CaseFilter) -> Listing:
+    facts = index.facts()
+    ids = np.flatnonzero(matching(session, index, facts, wanted))
+    return Listing(keys_of(facts, ids, wanted))
+
+
+def cases_of(session: Session, keys: list[int]) -> list[Case]:
+    ids = list(map(case_id, keys))
+    by_id = {case.id: case for case in session.scalars(select(Case).where(Case.id.in_(ids)))}
+    return [by_id[each] for each in ids]
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    previous: int | None
+    next: int | None
+    to_review: int | None  #: the next that has no label, going round to the top if need be
+
+
+def neighbours(session: Session, index: CaseIndex, wanted: CaseFilter, of: int) -> Neighbours:
+    facts = index.facts()
+    ids = np.flatnonzero(matching(session, index, facts, wanted))
+    keys, own = keys_of(facts, ids, wanted), keys_of(facts, np.array([of]), wanted)[0]
+    open_to_review = (facts.analysed & (facts.label == 0))[ids]
+    later, earlier = keys < own, keys > own
+
+    def highest(mask: Mask) -> int | None:
+        return case_id(int(keys.max(where=mask, initial=0))) or None
+
+    previous = case_id(int(keys[earlier].min())) if earlier.any() else None
+    to_review = highest(later & open_to_review) or highest(earlier & open_to_review)
+    return Neighbours(previous, highest(later), to_review)
+
+
+def _with_outcome(facts: Facts, outcome: str) -> Mask:
+    match outcome:
+        case "flagged":
+            return facts.flagged
+        case "covid19":
+            return facts.covid19_named
+        case "unflagged":
+            return facts.analysed & ~facts.flagged
+        case "failed":
+            return facts.are(*FAILURES)
+    return facts.are(Status(outcome))
+
+
+def _search(session: Session, term: str) -> list[int]:
+    """A whole patient ID, accession number or study UID, or the start of a name."""
+    exact = {term, term.upper(), term.lower()}
+    # "Doe, Jane" and "doe jane" for DOE^JANE, and "van der Berg" as it is.
+    names = {term, re.sub(r"\s*,\s*", "^", term), re.sub(r"\s+", "^", term, count=1)}
+    names.add("^".join(term.rsplit(maxsplit=1)))
+    # SQLite's lower() leaves letters outside ASCII as they are.
+    spellings = {
+        "".join(c.lower() if c.isascii() else c for c in cased)
+        for name in names
+        for cased in (name, name.lower(), name.upper(), name.title())
+    }
+    conditions: list[ColumnElement[bool]] = [
+        column.in_(exact) for column in (Case.patient_id, Case.accession, Case.study_uid)
+    ]
+    postgresql = session.get_bind().dialect.name == "postgresql"
+    at_least, less = ("~>=~", "~<~") if postgresql else (">=", "<")  # By bytes, as is the index.
+    for spelling in spellings:
+        start, folded = func.lower(spelling), func.lower(Case.patient_name)
+        end = start.concat(literal("\U0010ffff")).self_group()
+        conditions.append(folded.bool_op(at_least)(start) & folded.bool_op(less)(end))
+    matches = union_all(*(select(Case.id).where(each) for each in conditions))
+    ids: list[int] = list(session.connection().scalars(matches.limit(_MOST_MATCHES + 1)))
+    if len(ids) > _MOST_MATCHES:
+        raise SetupError(f"that matches more than {_MOST_MATCHES:,} cases; type more of it")
+    return ids

@@ -1,0 +1,32 @@
+"""One blueprint for each part of the site."""
+
+from cxr_admin_ui.views import (
+    account,
+    api,
+    audit_trail,
+    case,
+    cases,
+    jobs,
+    models,
+    monitoring,
+    overview,
+    people,
+    thresholds,
+)
+
+BLUEPRINTS = [
+    module.blueprint
+    for module in (
+        account,
+        api,
+        audit_trail,
+        case,
+        cases,
+        jobs,
+        models,
+        monitoring,
+        overview,
+        people,
+        thresholds,
+    )
+]

@@ -1,0 +1,192 @@
+"""The JSON API, which docs/api.md describes. It does its work through the pages' own functions."""
+
+from dataclasses import asdict
+from http import HTTPStatus
+from typing import Annotated, Any
+
+from flask import Blueprint, Response, request
+from pydantic import Field
+from pydantic_core import to_json
+
+from cxr_admin_ui import case_list, figures, policy_changes
+from cxr_admin_ui.access import for_admins, for_reviewers, for_viewers, visitor
+from cxr_admin_ui.case_list import CaseFilter
+from cxr_admin_ui.inputs import Input, Reasoned, Share, Verdict
+from cxr_admin_ui.node_status import node_status
+from cxr_admin_ui.policy_changes import PolicyChange
+from cxr_admin_ui.preview import preview
+from cxr_admin_ui.site import found, site
+from cxr_admin_ui.views import case, cases, jobs, models
+from cxr_admin_ui.views.audit_trail import AuditFilter
+from cxr_admin_ui.views.overview import policy_in_force
+from cxr_models.version import Thresholds
+from cxr_node.store import audit, audit_search, reviews
+from cxr_node.store.admin_tables import ModelJob
+from cxr_node.store.tables import Table
+from cxr_worker import model_jobs
+
+blueprint = Blueprint("api", __name__, url_prefix="/api")
+
+_AUDIT_PAGE = 1000
+
+
+class CasePage(CaseFilter):
+    limit: Annotated[int, Field(ge=1, le=500)] = 100
+
+
+class Proposal(Input):
+    flag_threshold: Share | None = None
+    covid19_threshold: Share | None = None
+
+
+class ImportOptions(Input):
+    replace: bool = False
+
+
+def _json(value: object, status: int = HTTPStatus.OK) -> Response:
+    return Response(to_json(value, fallback=_fields), status, mimetype="application/json")
+
+
+def _fields(row: Table, *names: str) -> dict[str, Any]:
+    return {name: getattr(row, name) for name in names or row.__table__.columns.keys()}
+
+
+@blueprint.get("/status")
+@for_viewers
+def status() -> Response:
+    today = figures.tally(figures.last_days(site.index.facts(), 1))
+    return _json(asdict(node_status()) | {"today": today})
+
+
+@blueprint.get("/cases")
+@for_viewers
+def list_cases() -> Response:
+    wanted = CasePage.read()
+    with site.db.read() as session:
+        matches = case_list.listing(session, site.index, wanted)
+        rest = matches.below(wanted.after)
+        keys = rest.first(wanted.limit)
+        listed = case_list.cases_of(session, keys)
+    if listed:  # Page by page, this is an export.
+        with site.db.write(durable=False) as session:
+            audit.record(session, visitor.actor, "cases listed", rows=len(listed))
+    return _json(
+        {
+            "total": len(matches),
+            "cases": [_fields(each, *cases.FIELDS) for each in listed],
+            "after": keys[-1] if len(rest) > len(keys) else None,
+        }
+    )
+
+
+@blueprint.get("/cases/<int:case_id>")
+@for_viewers
+def get_case(case_id: int) -> Response:
+    shown = _fields(case.viewed(case_id, new_visit=True), *cases.FIELDS, "model_scores")
+    with site.db.read() as session:
+        deliveries = [
+            _fields(each, "destination", "state", "delivered_at", "error")
+            | _fields(each.result, "kind", "sop_instance_uid")
+            for each in case.deliveries_of(session, case_id)
+        ]
+        given = reviews.reviews_of(session, case_id)
+    return _json(shown | {"deliveries": deliveries, "reviews": given})
+
+
+@blueprint.post("/cases/<int:case_id>/review")
+@for_reviewers
+def review(case_id: int) -> Response:
+    case.give_label(case_id, verdict := Verdict.read())
+    return _json({"id": case_id, "label": verdict.true_class})
+
+
+@blueprint.post("/cases/<int:case_id>/<any(resend, reanalyse):what>")
+@for_admins
+def repeat(case_id: int, what: str) -> Response:
+    return _json({"message": case.queue_again(case_id, what)}, HTTPStatus.ACCEPTED)
+
+
+@blueprint.post("/labels")
+@for_reviewers
+def import_labels() -> Response:
+    return _json(cases.imported(request.get_data(), replace=ImportOptions.read_query().replace))
+
+
+@blueprint.get("/policy")
+@for_viewers
+def get_policy() -> Response:
+    return _json(policy_in_force())
+
+
+@blueprint.get("/policy/preview")
+@for_viewers
+def preview_policy() -> Response:
+    policy, wanted = policy_in_force(), Proposal.read().model_dump(exclude_none=True)
+    current = Thresholds(flag=policy.flag_threshold, covid19=policy.covid19_threshold)
+    changes = {name.removesuffix("_threshold"): value for name, value in wanted.items()}
+    proposed = current.model_copy(update=changes)
+    return _json(preview(site.index, policy.model_version, current, proposed))
+
+
+@blueprint.post("/policy")
+@for_admins
+def change_policy() -> Response:
+    wanted = PolicyChange.read()
+    with site.db.write() as session:
+        policy = policy_changes.apply(session, visitor.actor, wanted)
+    return _json(policy)
+
+
+@blueprint.get("/models")
+@for_viewers
+def list_models() -> Response:
+    with site.db.read() as session:
+        listed = models.versions(session)
+    public = {"classes", "thresholds", "metrics", "training", "parent"}
+    described = [
+        vars(each) | {"manifest": each.manifest and each.manifest.model_dump(include=public)}
+        for each in listed
+    ]
+    return _json({"versions": described, "datasets": model_jobs.dataset_names(site.settings)})
+
+
+@blueprint.post("/models/<version_id>/promote")
+@for_admins
+def promote(version_id: str) -> Response:
+    site.registry.promote(version_id, visitor.actor, Reasoned.read().reason)
+    return _json(policy_in_force())
+
+
+@blueprint.post("/models/rollback")
+@for_admins
+def roll_back() -> Response:
+    models.withdraw(models.Rollback.read())
+    return _json(policy_in_force())
+
+
+@blueprint.post("/jobs/<any(training, validation):kind>")
+@for_admins
+def start_job(kind: str) -> Response:
+    return _json(jobs.submit(kind), HTTPStatus.ACCEPTED)
+
+
+@blueprint.get("/jobs/<int:job_id>")
+@for_viewers
+def get_job(job_id: int) -> Response:
+    with site.db.read() as session:
+        job = _fields(found(session, ModelJob, job_id))
+        return _json(job | {"events": model_jobs.events(session, job_id)})
+
+
+@blueprint.post("/jobs/<int:job_id>/cancel")
+@for_admins
+def cancel_job(job_id: int) -> Response:
+    return _json(jobs.stop(job_id))
+
+
+@blueprint.get("/audit")
+@for_admins
+def search_audit() -> Response:
+    wanted = AuditFilter.read()
+    with site.db.read() as session:
+        return _json(audit_search.search(session, wanted.query, wanted.before, _AUDIT_PAGE))

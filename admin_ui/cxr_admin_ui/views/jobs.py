@@ -1,0 +1,83 @@
+"""Starting, watching and cancelling training and validation."""
+
+from collections import defaultdict
+
+from flask import Blueprint, redirect, render_template, url_for
+from flask.typing import ResponseReturnValue
+
+from cxr_admin_ui import charts
+from cxr_admin_ui.access import for_admins, for_viewers, visitor
+from cxr_admin_ui.inputs import submitted
+from cxr_admin_ui.site import found, site
+from cxr_node.store.admin_tables import ModelJob, ModelJobEvent
+from cxr_worker import model_jobs
+from cxr_worker.model_jobs import TrainingRequest, ValidationRequest
+from cxr_worker.registry import obstacle_to_promotion
+
+blueprint = Blueprint("jobs", __name__, url_prefix="/jobs")
+
+
+@blueprint.post("/<any(training, validation):kind>")
+@for_admins
+def start(kind: str) -> ResponseReturnValue:
+    return redirect(url_for(".show", job_id=submit(kind).id))
+
+
+def submit(kind: str) -> ModelJob:
+    form: type[TrainingRequest | ValidationRequest] = (
+        TrainingRequest if kind == "training" else ValidationRequest
+    )
+    wanted = form.model_validate(submitted(form))
+    job = model_jobs.submit(site.settings, site.store, visitor.actor, wanted)
+    site.wake_jobs()
+    return job
+
+
+@blueprint.get("/<int:job_id>")
+@for_viewers
+def show(job_id: int) -> str:
+    with site.db.read() as session:
+        job, events = found(session, ModelJob, job_id), model_jobs.events(session, job_id)
+        ahead = [each for each in model_jobs.unfinished(session) if each.id < job_id]
+        made = job.model_version
+        promotable = made is not None and obstacle_to_promotion(session, made) is None
+    return render_template(
+        "job.html",
+        job=job,
+        unfinished=job.state in model_jobs.UNFINISHED,
+        ahead=ahead,
+        promotable=promotable,
+        log=[event for event in events if event.loss is None],
+        curves=_curves(events),
+    )
+
+
+@blueprint.post("/<int:job_id>/cancel")
+@for_admins
+def cancel(job_id: int) -> ResponseReturnValue:
+    stop(job_id)
+    return redirect(url_for(".show", job_id=job_id))
+
+
+def stop(job_id: int) -> ModelJob:
+    with site.db.write() as session:
+        job = found(session, ModelJob, job_id)
+        model_jobs.cancel(session, visitor.actor, job_id)
+    site.wake_jobs()
+    return job
+
+
+def _curves(events: list[ModelJobEvent]) -> dict[str, charts.Chart]:
+    stages: dict[str, list[tuple[float, float]]] = defaultdict(list)
+    for event in events:
+        if event.loss is not None and event.done is not None:
+            # A resumed run goes back to its checkpoint.
+            earlier = [point for point in stages[event.text] if point[0] < event.done]
+            stages[event.text] = [*earlier, (event.done, event.loss)]
+    curves = {}
+    for stage, points in stages.items():
+        curves[stage] = chart = charts.Chart(max(loss for _, loss in points), "plain")
+        chart.label_shares()
+        chart.line(points, "main")
+        chart.dot(*points[-1], "main", f"Loss {points[-1][1]:.3f}")
+    return curves

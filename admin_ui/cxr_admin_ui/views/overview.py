@@ -1,0 +1,52 @@
+"""The first page: is it working, and does anything need me?"""
+
+from datetime import date
+
+from flask import Blueprint, render_template
+
+from cxr_admin_ui import case_list, charts, figures
+from cxr_admin_ui.access import for_viewers
+from cxr_admin_ui.node_status import node_status
+from cxr_admin_ui.site import site
+from cxr_node.store import policies
+from cxr_node.store.tables import Policy
+
+blueprint = Blueprint("overview", __name__)
+
+
+@blueprint.app_template_global()
+def policy_in_force() -> Policy:
+    with site.db.read() as session:
+        return policies.current(session)
+
+
+@blueprint.get("/")
+@for_viewers
+def index() -> str:
+    month = figures.last_days(site.index.facts(), 30)
+    today, week = figures.last_days(month, 1), figures.last_days(month, 7)
+    unreviewed = case_list.CaseFilter(outcome="flagged", reviewed="no")
+    with site.db.read() as session:
+        waiting = case_list.listing(session, site.index, unreviewed)
+        flagged = case_list.cases_of(session, waiting.first(6))
+    return render_template(
+        "overview.html",
+        status=node_status(),
+        today=figures.tally(today),
+        week=figures.tally(week),
+        time_to_result=figures.time_to_result(today),
+        volume=volume_chart(figures.over_time(month, 30), width=680),
+        flagged=flagged,
+        unreviewed=len(waiting),
+        listener=site.settings.listener,
+    )
+
+
+def volume_chart(periods: dict[date, figures.Tally], width: int = 520) -> charts.Chart:
+    legend = {"flag": "Flagged", "main": "Not flagged", "faint": "Not analysed"}
+    counts = {
+        day: (flags.count, flags.of - flags.count, each.received - flags.of)
+        for day, each in periods.items()
+        for flags in [each.flagged]
+    }
+    return charts.stacked(legend, counts, width)

@@ -1,0 +1,45 @@
+"""A real Chromium, which notes everything that a page gets wrong."""
+
+import re
+from contextlib import contextmanager
+
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.processes import wait_until
+from tests.support.programs import require
+
+PASSWORD = "lantern orchard nine"
+_OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+
+@contextmanager
+def browsing(width=1280, height=800):
+    """Yield a page. Leaving fails if it logged an error, which a breach of its policy does."""
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=require("chromium"), args=_OFFLINE)
+        page, errors = browser.new_page(viewport={"width": width, "height": height}), []
+        page.set_default_timeout(60_000)
+        page.on("console", lambda line: line.type in ("error", "warning") and errors.append(line))
+        page.on("pageerror", lambda error: errors.append(error))
+        yield page
+        browser.close()
+    assert not errors, errors
+
+
+def set_up_link(process):
+    return wait_until(lambda: re.search(r"http\S+/welcome/\S+", process.log), "the link")[0]
+
+
+def create_first_admin(page, process, name="ada"):
+    page.goto(set_up_link(process))
+    page.get_by_label("User name").fill(name)
+    page.get_by_label("New password", exact=True).fill(PASSWORD)
+    page.get_by_label("New password again").fill(PASSWORD)
+    page.get_by_role("button", name="Save and sign in").click()
+    expect(page.get_by_role("heading", name="Overview")).to_be_visible()
