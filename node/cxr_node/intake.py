@@ -8,16 +8,18 @@ from pydicom import Dataset
 from sqlalchemy import select
 from sqlalchemy.exc import IntegrityError
 
+from cxr_node import routing
 from cxr_node.errors import Declined, NotForUs, Unreadable
 from cxr_node.faults import Unavailable
 from cxr_node.header import Header, read_dataset
 from cxr_node.limits import MAX_OBJECT_BYTES
 from cxr_node.network.incoming import IncomingObject
 from cxr_node.selection import select as select_by_header
+from cxr_node.settings import Settings
 from cxr_node.sop_classes import IMAGE_CLASSES
 from cxr_node.status import Status
 from cxr_node.store import Store, audit
-from cxr_node.store.tables import Case, Job, now
+from cxr_node.store.tables import BackfillStudy, Case, Job, Priority, now
 
 log = logging.getLogger(__name__)
 
@@ -25,16 +27,18 @@ _LONGEST_TEXT = 256  # Several times what DICOM allows, and within what an index
 
 
 class Intake:
-    def __init__(self, store: Store, min_free_mb: int) -> None:
-        self._store, self._reserve = store, min_free_mb << 20
+    def __init__(self, settings: Settings, store: Store) -> None:
+        self._settings, self._store = settings, store
+        self._reserve = settings.listener.min_free_mb << 20
 
     def accept(
-        self, incoming: IncomingObject, caller: str, sop_class: str, sop_instance: str
+        self, incoming: IncomingObject, caller: str, called: str, sop_class: str, sop_instance: str
     ) -> Case:
         """Return the object's case once it is durable, or raise Unavailable."""
         image = None
         try:
             case = _describe(incoming, sop_class, sop_instance)
+            case.backfilled = called == self._settings.backfill.ae_title and self._asked_for(case)
             if case.status is Status.QUEUED:
                 image = self._keep(incoming)
         except OSError as error:
@@ -48,10 +52,15 @@ class Intake:
         try:
             self._add(case)
         except IntegrityError:
-            incoming.discard()
-            return self._repeat(case)
+            return self._repeat(case, incoming)
         log.info("case %d from %s: %s", case.id, caller, case.reason or case.status)
         return case
+
+    def _asked_for(self, case: Case) -> bool:
+        """The called title alone is not trusted: a forwarding rule may name it by mistake."""
+        study = select(BackfillStudy.study_uid).filter_by(study_uid=case.study_uid)
+        with self._store.db.read() as session:
+            return session.scalar(study.limit(1)) is not None
 
     def _keep(self, incoming: IncomingObject) -> str:
         if incoming.error:
@@ -64,18 +73,24 @@ class Intake:
         return incoming.file.name
 
     def _add(self, case: Case) -> None:
+        priority = Priority.BACKGROUND if case.backfilled else Priority.ROUTINE
+        action = "backfilled" if case.backfilled else "received"
         with self._store.db.write() as session:
-            session.add(Job(case=case) if case.status is Status.QUEUED else case)
+            session.add(Job(case=case, priority=priority) if case.status is Status.QUEUED else case)
             session.flush()
-            audit.record(session, case.caller, "received", case.id, status=case.status)
+            audit.record(session, case.caller, action, case.id, status=case.status)
 
-    def _repeat(self, repeat: Case) -> Case:
+    def _repeat(self, repeat: Case, incoming: IncomingObject) -> Case:
         same = select(Case).filter_by(
             sop_instance_uid=repeat.sop_instance_uid, content_hash=repeat.content_hash
         )
         with self._store.db.write() as session:
-            case = session.scalars(same).one()
-            audit.record(session, repeat.caller, "received again", case.id)
+            case = session.scalars(same.with_for_update()).one()
+            callers = routing.live_callers(repeat)
+            taken = routing.came_again(session, self._settings, case, callers, repeat.image)
+            audit.record(session, repeat.caller, "received again", case.id, live=bool(callers))
+        if not taken:
+            incoming.discard()
         log.info("case %d from %s: received again", case.id, repeat.caller)
         return case
 

@@ -1,57 +1,40 @@
 """The C-STORE and C-ECHO provider. It answers success only for what is durably stored."""
 
 import logging
-import socket
+import ssl
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from pydicom import Dataset
-from pynetdicom import evt
+from pynetdicom import AE, evt
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
-from pynetdicom.transport import ThreadedAssociationServer
 
+from cxr_node.delivery import commitment
 from cxr_node.faults import SetupError, Unavailable
 from cxr_node.intake import Intake
-from cxr_node.network import negotiation
+from cxr_node.network import negotiation, tls
 from cxr_node.network.connection import application_entity, tune
 from cxr_node.network.incoming import IncomingObject, StreamingProvider
+from cxr_node.network.server import HANDSHAKE_SECONDS, Server
 from cxr_node.network.statuses import StoreStatus
-from cxr_node.settings import ListenerSettings
+from cxr_node.settings import ListenerSettings, Settings
 from cxr_node.status import Status
 from cxr_node.store import Store
 
 log = logging.getLogger(__name__)
 
-_HANDSHAKE_SECONDS = 10
 _SHUTDOWN_SECONDS = 5
-_A_ASSOCIATE_RQ = b"\x01"
-
-
-class _Server(ThreadedAssociationServer):
-    request_queue_size = 512
-    daemon_threads = True
-
-    def finish_request(self, request: Any, client_address: Any) -> None:
-        """Start an association only for a peer that speaks DICOM: a TCP probe takes no slot."""
-        request.settimeout(_HANDSHAKE_SECONDS)
-        try:
-            speaks_dicom = request.recv(1, socket.MSG_PEEK) == _A_ASSOCIATE_RQ
-        except OSError:
-            speaks_dicom = False
-        if speaks_dicom:
-            super().finish_request(request, client_address)
-        else:
-            self.shutdown_request(request)
 
 
 @contextmanager
-def listening(settings: ListenerSettings, store: Store, wake: Callable[[], None]) -> Iterator[None]:
+def listening(node: Settings, store: Store, wake: Callable[[], None]) -> Iterator[None]:
     """Receive images for as long as the block runs, calling `wake` for each one that is queued."""
+    settings = node.listener
     ae = application_entity(settings.ae_title, settings.idle_seconds)
-    ae.acse_timeout = _HANDSHAKE_SECONDS
+    ae.acse_timeout = HANDSHAKE_SECONDS
     ae.require_calling_aet = list(settings.allowed_callers)
     ae.maximum_associations = settings.max_associations
     ae.add_supported_context(Verification)
@@ -62,26 +45,55 @@ def listening(settings: ListenerSettings, store: Store, wake: Callable[[], None]
         (evt.EVT_REQUESTED, negotiation.support_proposed_classes),
         (evt.EVT_SOP_COMMON, negotiation.treat_unknown_classes_as_storage),
         (evt.EVT_REJECTED, _log_rejection, [settings]),
-        (evt.EVT_C_STORE, _store, [Intake(store, settings.min_free_mb), wake]),
+        (evt.EVT_C_STORE, _store, [Intake(node, store), wake]),
     ]
-    address = (settings.host, settings.port)
+    if archives := [each.ae_title for each in node.destinations if each.commitment]:
+        handlers += [
+            (evt.EVT_REQUESTED, negotiation.support_commitment_reports, [archives]),
+            (evt.EVT_N_EVENT_REPORT, commitment.receive_report, [store.db]),
+        ]
+    ports: dict[int, ssl.SSLContext | None] = {settings.port: None}
+    if settings.tls:
+        ports[settings.tls.port or settings.port] = tls.server_context(settings.tls)
+    with ExitStack() as stack:
+        stack.callback(_finish_associations, ae)
+        for port, security in ports.items():
+            stack.callback(_serve(ae, settings, port, security, handlers).shutdown)
+        yield
+
+
+def _serve(
+    ae: AE,
+    settings: ListenerSettings,
+    port: int,
+    security: ssl.SSLContext | None,
+    handlers: list[Any],
+) -> Server:
     try:
-        server = ae.make_server(address, evt_handlers=handlers, server_class=_Server)
+        server = ae.make_server(
+            (settings.host, port),
+            evt_handlers=handlers,
+            server_class=Server,
+            settings=settings,
+            security=security,
+        )
     except OSError as error:
         raise SetupError(
-            f"cannot listen for DICOM on {settings.host}:{settings.port}: {error.strerror}"
+            f"cannot listen for DICOM on {settings.host}:{port}: {error.strerror}"
         ) from error
+    assert isinstance(server, Server)
     ae._servers.append(server)  # As start_server does, which takes no server class.
     threading.Thread(target=server.serve_forever, name="listener", daemon=True).start()
-    log.info("listening for DICOM as %s on %s:%d", settings.ae_title, *address)
-    try:
-        yield
-    finally:
-        server.shutdown()
-        deadline = time.monotonic() + _SHUTDOWN_SECONDS
-        for association in ae.active_associations:
-            association.join(max(deadline - time.monotonic(), 0))
-        ae.shutdown()
+    protocol = "DICOM over TLS" if security else "DICOM"
+    log.info("listening for %s as %s on %s:%d", protocol, settings.ae_title, settings.host, port)
+    return server
+
+
+def _finish_associations(ae: AE) -> None:
+    deadline = time.monotonic() + _SHUTDOWN_SECONDS
+    for association in ae.active_associations:
+        association.join(max(deadline - time.monotonic(), 0))
+    ae.shutdown()
 
 
 def _stream_to_spool(event: evt.Event, store: Store) -> None:
@@ -103,11 +115,11 @@ def _log_rejection(event: evt.Event, settings: ListenerSettings) -> None:
 def _store(event: evt.Event, intake: Intake, wake: Callable[[], None]) -> int | Dataset:
     request: Any = event.request
     incoming: IncomingObject = request.DataSet
-    caller = event.assoc.requestor.ae_title
+    opening: Any = event.assoc.requestor.primitive
+    caller, called = event.assoc.requestor.ae_title, opening.called_ae_title.strip()
+    uids = str(request.AffectedSOPClassUID), str(request.AffectedSOPInstanceUID)
     try:
-        case = intake.accept(
-            incoming, caller, str(request.AffectedSOPClassUID), str(request.AffectedSOPInstanceUID)
-        )
+        case = intake.accept(incoming, caller, called, *uids)
     except Unavailable as error:
         log.warning("asked %s to try again: %s", caller, error)
         return _refusal(StoreStatus.OUT_OF_RESOURCES, "cannot store now; try again later")
@@ -116,7 +128,7 @@ def _store(event: evt.Event, intake: Intake, wake: Callable[[], None]) -> int | 
         return _refusal(StoreStatus.PROCESSING_FAILURE, "internal error")
     if case.status is Status.REFUSED:
         return _refusal(StoreStatus.CANNOT_UNDERSTAND, case.reason or "")
-    if case.status is Status.QUEUED:
+    if case.image:  # Even a repeat of a finished case may have queued work.
         wake()
     return StoreStatus.SUCCESS
 

@@ -1,36 +1,15 @@
-import numpy as np
 import pytest
 from pydicom import uid
 
 from cxr_node.delivery import outbox
-from cxr_node.delivery.courier import delivering
 from cxr_node.results.kinds import ResultKind
 from cxr_node.sop_classes import RESULT_CLASSES
-from cxr_node.store.leases import Leases
-from cxr_node.store.tables import Delivery, DestinationHealth, Priority
-from tests.support.cases import add_case, add_delivery
+from cxr_node.store.tables import DestinationHealth, Priority
+from tests.support.outbox import couriers, post, wait_for_error
 from tests.support.pacs import Pacs
 from tests.support.processes import wait_until
-from tests.support.radiographs import radiograph
 
 SR, HEATMAP = RESULT_CLASSES[ResultKind.SR], RESULT_CLASSES[ResultKind.HEATMAP]
-
-
-def post(site, sop_class=HEATMAP, destination="pacs", priority=Priority.ROUTINE, **attributes):
-    result = radiograph(np.zeros((8, 8), np.uint16), SOPClassUID=sop_class, **attributes)
-    add_delivery(
-        site.store, add_case(site.store), result, destination=destination, priority=priority
-    )
-    return result
-
-
-def couriers(site):
-    site.configure(worker={"sweep_seconds": 0.05})
-    return delivering(site.settings, site.store, Leases(site.store.db, site.settings.worker))
-
-
-def wait_for_error(site, text):
-    wait_until(lambda: any(text in (each.error or "") for each in site.rows(Delivery)), text)
 
 
 def test_after_an_outage_flagged_results_go_first(stored_site, pacs):
@@ -79,7 +58,9 @@ def test_a_destination_that_knows_only_implicit_vr_gets_it(site):
     with Pacs(syntaxes=[uid.ImplicitVRLittleEndian]) as old:
         site.configure(destinations=[old.destination])
         misdeclared = "Müßig^Zoé ".encode("latin-1")
-        result = post(site, SpecificCharacterSet="ISO_IR 192", PatientName=misdeclared)
+        result = post(
+            site, attributes={"SpecificCharacterSet": "ISO_IR 192", "PatientName": misdeclared}
+        )
         with couriers(site):
             old.wait_for([result], each=1)
     assert old.received[0].get_item("PatientName").value == misdeclared
@@ -123,11 +104,11 @@ def test_each_destination_is_due_what_it_asked_for(site):
         ]
     )
     unflagged = {"all": ["sr", "heatmap"], "old": ["text_sr"]}
-    assert outbox.plan_for_verdict(site.settings, flagged=False) == unflagged
-    assert outbox.plan_for_verdict(site.settings, flagged=True) == unflagged | {
+    assert outbox.plan_for_verdict(site.settings.archives, flagged=False) == unflagged
+    assert outbox.plan_for_verdict(site.settings.archives, flagged=True) == unflagged | {
         "flags": ["heatmap"]
     }
-    assert outbox.plan_for_not_analysed(site.settings) == {
+    assert outbox.plan_for_not_analysed(site.settings.archives) == {
         "all": ["sr"],
         "old": ["text_sr"],
         "flags": ["sr"],

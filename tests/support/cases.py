@@ -27,8 +27,9 @@ def add_delivery(
     store, case, dataset=None, *, destination="pacs", priority=Priority.ROUTINE, **fields
 ):
     (file,) = store.spool.put_all([file_bytes(dataset) if dataset else b"result"])
+    uids = (dataset.SOPClassUID, dataset.SOPInstanceUID) if dataset else ("1.2", "1.2.4")
     result = Result(
-        case_id=case.id, kind="sr", sop_class_uid="1.2", sop_instance_uid="1.2.4", file=file
+        case_id=case.id, kind="sr", sop_class_uid=uids[0], sop_instance_uid=uids[1], file=file
     )
     delivery = Delivery(
         case_id=case.id, result=result, destination=destination, priority=priority, **fields

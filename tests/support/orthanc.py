@@ -20,6 +20,7 @@ class Orthanc(Process):
     def __init__(self, folder, node_port=None, **config):
         self.port, self.http_port = free_port(), free_port()
         self.url = f"http://127.0.0.1:{self.http_port}"
+        self.headers = {}
         folder = folder / f"orthanc-{self.port}"
         folder.mkdir()
         defaults = {
@@ -46,7 +47,7 @@ class Orthanc(Process):
     def request(self, path, body=None, method=None):
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
         with _direct.open(
-            urllib.request.Request(self.url + path, data, method=method), timeout=120
+            urllib.request.Request(self.url + path, data, self.headers, method=method), timeout=120
         ) as answer:
             content = answer.read()
             return json.loads(content) if "json" in answer.headers.get_content_type() else content

@@ -8,8 +8,8 @@ from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 from pynetdicom import AE, evt
 from pynetdicom.sop_class import Verification
 
-from cxr_node.delivery.cstore import prepare_outgoing
 from cxr_node.network.connection import tune
+from cxr_node.network.outgoing import prepare_outgoing
 from cxr_node.sop_classes import RESULT_CLASSES
 from tests.support.processes import free_port, wait_until
 
@@ -25,6 +25,7 @@ class Pacs:
         self.attempts = 0
         self.received = []  # In order, repeats included, without pixels.
         self._digests = defaultdict(set)
+        self.handlers = [(evt.EVT_C_STORE, self._store), (evt.EVT_CONN_OPEN, tune)]
         self._ae = AE("PACS")
         self._ae.maximum_pdu_size = 0
         for sop_class in (Verification, *(classes or RESULT_CLASSES.values())):
@@ -41,8 +42,7 @@ class Pacs:
         return {"name": self.name, "host": "127.0.0.1", "port": self.port, "ae_title": "PACS"}
 
     def start(self):
-        handlers = [(evt.EVT_C_STORE, self._store), (evt.EVT_CONN_OPEN, tune)]
-        self._ae.start_server(("127.0.0.1", self.port), block=False, evt_handlers=handlers)
+        self._ae.start_server(("127.0.0.1", self.port), block=False, evt_handlers=self.handlers)
         return self
 
     def stop(self):
@@ -80,13 +80,19 @@ class Pacs:
         return status
 
 
-def associate(port, contexts=((Verification, ImplicitVRLittleEndian),), caller="PACS", **options):
+def associate(
+    port,
+    contexts=((Verification, ImplicitVRLittleEndian),),
+    caller="PACS",
+    called="CXR_TRIAGE",
+    **options,
+):
     ae = AE(caller)
     ae.acse_timeout = ae.dimse_timeout = ae.network_timeout = 60
     for sop_class, syntax in contexts:
         ae.add_requested_context(sop_class, syntax)
     handlers = [(evt.EVT_CONN_OPEN, prepare_outgoing)]
-    return ae.associate("127.0.0.1", port, ae_title="CXR_TRIAGE", evt_handlers=handlers, **options)
+    return ae.associate("127.0.0.1", port, ae_title=called, evt_handlers=handlers, **options)
 
 
 def echo(port, **options):

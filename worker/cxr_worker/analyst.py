@@ -7,24 +7,23 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import timedelta
-from pathlib import Path
 
 from sqlalchemy.exc import IntegrityError
 
 from cxr_models.version import Thresholds
-from cxr_node.delivery import outbox
+from cxr_node import routing
 from cxr_node.errors import Unreadable
 from cxr_node.faults import Unavailable
-from cxr_node.header import read_dataset
 from cxr_node.pixels import open_image
 from cxr_node.settings import Settings
 from cxr_node.status import Status
 from cxr_node.store import Store, audit, policies
 from cxr_node.store.leases import Leases, release, still_held
-from cxr_node.store.tables import Case, Job, Policy, Result, now
+from cxr_node.store.tables import Case, Job, Policy, now
 from cxr_node.threads import backoff
 from cxr_worker import case_records
-from cxr_worker.analysis import Outcome, analyse, results_of
+from cxr_worker.analysis import Outcome, analyse
+from cxr_worker.dispatch import Dispatch, is_unchanged, prepare
 from cxr_worker.readers import Readers
 from cxr_worker.trial import decodes_safely
 
@@ -100,6 +99,8 @@ class Analyst:
             if strikes + 1 < _STRIKES_FOR_A_DECODER_CRASH:
                 self._strike(job, outcome.reason or "")
                 return
+        elif job.served is not None and case.status is Status.QUARANTINED:
+            outcome = Outcome(case.status, case.reason)  # A new caller is told, at no new risk.
         else:
             thresholds = Thresholds(flag=policy.flag_threshold, covid19=policy.covid19_threshold)
             reader = self._readers.get(policy.model_version)
@@ -109,45 +110,17 @@ class Analyst:
         with self._store.db.read() as session:
             if twin := case_records.twin_of(session, case, picture_hash):
                 outcome = Outcome(Status.IGNORED, f"the same image as case {twin}")
+        dispatch = Dispatch(routing.live_callers(case))
         # Past the last strike, building the report may itself be what kills the worker.
-        plan = self._plan(job, policy, outcome) if strikes <= _STRIKES else {}
-        try:
-            results = self._spool_results(plan, outcome, path, policy)
-        except Unreadable as reason:
-            status = Status.FAILED if outcome.reading else outcome.status
-            plan, results = {}, []
-            outcome = replace(
-                outcome, status=status, reason=f"{reason}; nothing sent", reading=None
-            )
-        self._commit(job, policy, outcome, picture_hash, plan, results, started)
-
-    def _plan(self, job: Job, policy: Policy, outcome: Outcome) -> outbox.Plan:
-        if policy.silent or not job.send_results or outcome.status is Status.IGNORED:
-            return {}
-        if outcome.reading is None:
-            return outbox.plan_for_not_analysed(self._settings)
-        return outbox.plan_for_verdict(self._settings, outcome.reading.flagged)
-
-    def _spool_results(
-        self, plan: outbox.Plan, outcome: Outcome, image: Path, policy: Policy
-    ) -> list[Result]:
-        kinds = dict.fromkeys(kind for kinds in plan.values() for kind in kinds)
-        if not kinds:
-            return []
-        header = outcome.source or read_dataset(image, pixels=False)
-        built = results_of(outcome, header, kinds, policy.model_version)
-        names = self._store.spool.put_all([each.data for each in built])
-        created_at = now()
-        return [
-            Result(
-                kind=each.kind,
-                sop_class_uid=each.sop_class_uid,
-                sop_instance_uid=each.sop_instance_uid,
-                file=name,
-                created_at=created_at,
-            )
-            for each, name in zip(built, names, strict=True)
-        ]
+        if strikes <= _STRIKES:
+            try:
+                dispatch = prepare(self._settings, self._store, job, case, policy, outcome)
+            except Unreadable as reason:
+                status = Status.FAILED if outcome.reading else outcome.status
+                outcome = replace(
+                    outcome, status=status, reason=f"{reason}; nothing sent", reading=None
+                )
+        self._commit(job, policy, outcome, picture_hash, twin, dispatch, started)
 
     def _commit(
         self,
@@ -155,25 +128,40 @@ class Analyst:
         policy: Policy,
         outcome: Outcome,
         picture_hash: str,
-        plan: outbox.Plan,
-        results: list[Result],
+        twin: int | None,
+        dispatch: Dispatch,
         started: float,
     ) -> None:
         with self._store.db.write() as session:
+            # The case before its job, as in intake, where a repeat may be adding a caller.
+            case, unwanted = session.get_one(Case, job.case_id, with_for_update=True), None
             held = still_held(session, job)
             if held is None:
                 log.warning("case %d: another worker took it over", job.case_id)
                 return
-            case, unwanted = held.case, None
             session.delete(held)
-            case_records.apply(session, case, outcome, policy)
-            case.analyse_seconds = time.perf_counter() - started
+            unchanged = is_unchanged(job, case, policy, outcome)
+            if not unchanged:
+                case_records.apply(session, case, outcome, policy)
+                case.analyse_seconds = time.perf_counter() - started
+            heir = None
             if outcome.status is not Status.IGNORED:
                 case.picture_hash = picture_hash
-            elif case.label is None:
-                case.image, unwanted = None, case.image
-            outbox.post(session, case, plan, results)
-            audit.record(session, audit.NODE, outcome.status, case.id, **case_records.summary(case))
+                dispatch.post(session, case)
+                routing.follow_up(session, self._settings, case, dispatch.callers)
+            else:
+                spare = case.image if case.label is None else None
+                if spare:
+                    case.image, unwanted = None, spare
+                if twin:  # It is due whatever this copy's callers are.
+                    heir = session.get_one(Case, twin, with_for_update=True)
+                    callers = routing.live_callers(case)
+                    if routing.came_again(session, self._settings, heir, callers, spare):
+                        unwanted = None
+            action = "routed again" if unchanged else outcome.status
+            audit.record(session, audit.NODE, action, case.id, **case_records.summary(case))
+            if heir:
+                audit.record(session, case.caller, "received again", heir.id, as_case=case.id)
         self._wake_couriers()
         self._unrecorded_waits.pop(job.id, None)
         if unwanted:

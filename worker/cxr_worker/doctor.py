@@ -7,10 +7,11 @@ from functools import cache, partial
 
 from sqlalchemy import func, select
 
-from cxr_node.delivery.cstore import StoreSender
+from cxr_node.delivery.sender import Rejected
+from cxr_node.delivery.senders import sender_for
 from cxr_node.faults import SetupError, Unavailable
-from cxr_node.settings import Destination, Settings
-from cxr_node.sop_classes import RESULT_CLASSES
+from cxr_node.network import tls
+from cxr_node.settings import Destination, Recipient, Settings
 from cxr_node.status import Status
 from cxr_node.store import Store
 from cxr_node.store.tables import Case, Delivery
@@ -35,19 +36,24 @@ def examine(settings: Settings) -> Iterator[Check]:
         "broker": lambda: _broker(settings),
         "inference": lambda: _inference(settings, store()),
     }
-    for destination in settings.destinations:
+    for destination in settings.recipients:
         checks[f"destination {destination.name}"] = partial(_destination, settings, destination)
     for subject, check in checks.items():
         try:
             yield Check(subject, True, check())
-        except (SetupError, Unavailable, OSError) as error:
+        except (SetupError, Unavailable, Rejected, OSError) as error:
             yield Check(subject, False, str(error))
 
 
 def _config(settings: Settings) -> str:
-    if not settings.destinations:
+    if not settings.recipients:
         raise SetupError("there are no [[destinations]], so results go nowhere")
     listener = settings.listener
+    for caller in listener.allowed_callers:
+        if not any(each.serves([caller]) for each in settings.recipients):
+            raise SetupError(f"no destination has {caller} in callers, so its results go nowhere")
+    if listener.tls:
+        tls.server_context(listener.tls)
     callers = ", ".join(listener.allowed_callers)
     return f"{listener.ae_title} on {listener.host}:{listener.port} admits {callers}"
 
@@ -55,7 +61,7 @@ def _config(settings: Settings) -> str:
 def _database(settings: Settings, store: Store) -> str:
     pending = select(Delivery.destination).where(Delivery.due_at.is_not(None)).distinct()
     with store.db.read() as session:
-        stranded = set(session.scalars(pending)) - {each.name for each in settings.destinations}
+        stranded = set(session.scalars(pending)) - {each.name for each in settings.recipients}
         quarantined = session.scalar(select(func.count()).where(Case.status == Status.QUARANTINED))
     if stranded:
         raise SetupError(
@@ -87,13 +93,18 @@ def _inference(settings: Settings, store: Store) -> str:
     return f"version {version.id} is ready on {where}"
 
 
-def _destination(settings: Settings, destination: Destination) -> str:
-    sender = StoreSender(destination, settings.listener.ae_title)
+def _destination(settings: Settings, destination: Recipient) -> str:
+    sender = sender_for(destination, settings)
     try:
-        classes = sender.accepted_classes()
+        findings = [sender.check()]
     finally:
         sender.close()
-    accepted = [kind for kind, sop_class in RESULT_CLASSES.items() if sop_class in classes]
-    if refused := [kind for kind in destination.objects if kind not in accepted]:
-        raise SetupError(f"accepts {', '.join(accepted)}, but not {', '.join(refused)}")
-    return f"accepts {', '.join(accepted)}"
+    if security := destination.encryption:
+        findings.append(f"its certificate is {'trusted' if security.verify else 'NOT CHECKED'}")
+    if (
+        isinstance(destination, Destination)
+        and destination.commitment
+        and destination.ae_title not in settings.listener.allowed_callers
+    ):
+        findings.append(f"add {destination.ae_title} to allowed_callers if it calls back to report")
+    return "; ".join(findings)

@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 from cxr_node.settings import Settings
 from cxr_node.status import Status
 from cxr_node.store import Store
-from cxr_node.store.tables import Case, Delivery, DestinationHealth, Job, now
+from cxr_node.store.tables import Case, Delivery, DestinationHealth, Job, Priority, now
 from cxr_worker.health import Role, living
 
 _WINDOW = timedelta(minutes=5)
@@ -30,7 +30,7 @@ class NodeCollector(Collector):
         with self._store.db.read() as session:
             yield from _processes(session)
             yield from _backlog(session)
-            yield from _destinations(session, [each.name for each in self._settings.destinations])
+            yield from _destinations(session, [each.name for each in self._settings.recipients])
             yield from _recent_work(session)
 
 
@@ -44,18 +44,24 @@ def _processes(session: Session) -> Iterator[Metric]:
 
 
 def _backlog(session: Session) -> Iterator[Metric]:
-    count, oldest = session.execute(select(func.count(), func.min(Job.created_at))).one()
+    live = Job.priority < Priority.BACKGROUND
+    count, oldest = session.execute(
+        select(func.count(), func.min(Job.created_at)).where(live)
+    ).one()
     age = (now() - oldest).total_seconds() if oldest else 0
     yield GaugeMetricFamily("cxr_triage_backlog", "Images waiting for analysis", count)
     yield GaugeMetricFamily("cxr_triage_oldest_job_age_seconds", "Age of the oldest of them", age)
+    behind = session.scalars(select(func.count(Job.id)).where(~live)).one()
+    yield GaugeMetricFamily("cxr_triage_backfill_backlog", "Backfilled images waiting", behind)
 
 
 def _destinations(session: Session, configured: list[str]) -> Iterator[Metric]:
     pending = select(Delivery.destination, func.count(), func.min(Delivery.created_at))
-    rows = session.execute(
-        pending.where(Delivery.due_at.is_not(None)).group_by(Delivery.destination)
-    )
+    pending = pending.where(Delivery.due_at.is_not(None)).group_by(Delivery.destination)
+    in_time = Delivery.asked_at.is_not(None) & Delivery.error.is_(None)
+    rows = session.execute(pending.where(~in_time))
     waiting = {name: (count, (now() - oldest).total_seconds()) for name, count, oldest in rows}
+    asked = {name: count for name, count, _ in session.execute(pending.where(in_time))}
     failures = {each.name: each.failures for each in session.scalars(select(DestinationHealth))}
     labels = ["destination"]
     outbox = GaugeMetricFamily("cxr_triage_outbox", "Results waiting to be sent", labels=labels)
@@ -65,12 +71,16 @@ def _destinations(session: Session, configured: list[str]) -> Iterator[Metric]:
     failed = CounterMetricFamily(
         "cxr_triage_delivery_failures", "Failed attempts to send", labels=labels
     )
-    for name in sorted({*configured, *waiting}):
+    uncommitted = GaugeMetricFamily(
+        "cxr_triage_awaiting_commitment", "Results sent and not yet committed", labels=labels
+    )
+    for name in sorted({*configured, *waiting, *asked}):
+        uncommitted.add_metric([name], asked.get(name, 0))
         count, age = waiting.get(name, (0, 0))
         outbox.add_metric([name], count)
         ages.add_metric([name], age)
         failed.add_metric([name], failures.get(name, 0))
-    yield from (outbox, ages, failed)
+    yield from (outbox, ages, failed, uncommitted)
 
 
 def _recent_work(session: Session) -> Iterator[Metric]:

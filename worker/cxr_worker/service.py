@@ -63,6 +63,6 @@ def receiving(
             from cxr_worker.broker import publishing
 
             wake = stack.enter_context(publishing(settings.broker_url.get_secret_value()))
-        stack.enter_context(listening(settings.listener, store, wake))
+        stack.enter_context(listening(settings, store, wake))
         stack.enter_context(beating(store, Role.LISTENER, partial(check_disk, settings, store)))
         yield

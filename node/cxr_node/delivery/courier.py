@@ -4,18 +4,19 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
-from sqlalchemy import update
-from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
+from cxr_node.delivery import commitment, health, notices
 from cxr_node.delivery.cstore import StoreSender
-from cxr_node.delivery.sender import Rejected, Sender
+from cxr_node.delivery.sender import Parcel, Rejected, Sender
+from cxr_node.delivery.senders import sender_for
 from cxr_node.faults import Unavailable
-from cxr_node.settings import Settings
+from cxr_node.settings import Destination, Recipient, Settings
 from cxr_node.store import Store, audit
 from cxr_node.store.leases import Leases, release, still_held
-from cxr_node.store.tables import Delivery, DestinationHealth, Result, now
+from cxr_node.store.tables import Delivery, Result, now
 from cxr_node.threads import Loop, backoff
 
 log = logging.getLogger(__name__)
@@ -26,22 +27,44 @@ _LONGEST_RETRY_IF_REJECTED_SECONDS = 900
 
 
 class Courier:
-    def __init__(self, name: str, sender: Sender, store: Store, leases: Leases) -> None:
-        self._name, self._sender, self._store, self._leases = name, sender, store, leases
+    def __init__(
+        self,
+        recipient: Recipient,
+        sender: Sender,
+        store: Store,
+        leases: Leases,
+        wake_couriers: Callable[[], None],
+    ) -> None:
+        self._name, self._sender, self._store, self._leases = recipient.name, sender, store, leases
+        self._wake_couriers = wake_couriers
+        self._linger: float = _LINGER_SECONDS
+        self._commitment_seconds: float | None = None
+        if isinstance(recipient, Destination) and recipient.commitment:
+            self._commitment_seconds = recipient.commitment_seconds
+            self._linger = recipient.timeout_seconds / 2  # The report may come this way.
         self._last_used = 0.0
 
     def deliver_next(self) -> bool:
         """Deliver the most urgent result that is due. Return whether there was one."""
         with self._leases.claim(Delivery, Delivery.destination == self._name) as delivery:
             if delivery is None:
-                if time.monotonic() - self._last_used > _LINGER_SECONDS:
+                if time.monotonic() - self._last_used > self._linger:
                     self._sender.close()
                 return False
-            self._deliver(delivery)
+            try:
+                self._deliver(delivery)
+            finally:
+                if delivery.study_key:  # The case's images may be waiting for this message.
+                    self._wake_couriers()
             self._last_used = time.monotonic()
             return True
 
     def _deliver(self, delivery: Delivery) -> None:
+        if delivery.asked_at:
+            with self._store.db.write(durable=False) as session:
+                if not (held := still_held(session, delivery)):
+                    return  # The answer came just now.
+                commitment.failed(session, held, "sent no storage commitment report in time")
         with self._store.db.read() as session:
             result = session.get_one(Result, delivery.result_id)
         started = time.perf_counter()
@@ -51,9 +74,7 @@ class Courier:
             self._sender.connect()
             # From here on this object may be the cause, so it steps aside for the others.
             delay = backoff(delivery.attempts, _LONGEST_RETRY_SECONDS)
-            if result.file is None or not self._store.spool.path(result.file).exists():
-                raise Rejected("the result's file is missing from the spool")
-            self._sender.send(self._store.spool.path(result.file))
+            self._sender.send(self._parcel(result))
         except Unavailable as error:
             self._sender.close()
             self._failed(delivery, str(error), delay)
@@ -68,16 +89,27 @@ class Courier:
         else:
             self._delivered(delivery, result, time.perf_counter() - started)
 
+    def _parcel(self, result: Result) -> Parcel:
+        if result.message is not None:
+            return Parcel(result.sop_instance_uid, result.message)
+        if result.file is None or not self._store.spool.path(result.file).exists():
+            raise Rejected("the result's file is missing from the spool")
+        return Parcel(result.sop_instance_uid, self._store.spool.path(result.file))
+
     def _delivered(self, delivery: Delivery, result: Result, seconds: float) -> None:
+        transaction_uid = None
         with self._store.db.write() as session:
             if held := still_held(session, delivery):
-                held.due_at = held.lease = held.error = None
+                held.due_at = held.lease = None
                 held.delivered_at, held.send_seconds = now(), seconds
-            session.execute(
-                update(DestinationHealth)
-                .where(DestinationHealth.name == self._name, DestinationHealth.error.is_not(None))
-                .values(failing_since=None, error=None)
-            )
+                # A failure to commit stays in view until one succeeds.
+                if not (self._commitment_seconds and held.commitment_requests):
+                    held.error = None
+                if self._commitment_seconds:
+                    transaction_uid = commitment.begin(held, self._commitment_seconds)
+            _attempted(session, delivery)
+            if not self._commitment_seconds:
+                health.recovered(session, self._name)
             audit.record(
                 session,
                 audit.NODE,
@@ -88,14 +120,24 @@ class Courier:
                 uid=result.sop_instance_uid,
             )
         log.info("case %d: %s delivered to %s", delivery.case_id, result.kind, self._name)
+        if transaction_uid:
+            self._request_commitment(transaction_uid, result)
+
+    def _request_commitment(self, transaction_uid: str, result: Result) -> None:
+        assert isinstance(self._sender, StoreSender)
+        try:
+            self._sender.request_commitment(commitment.request(transaction_uid, result))
+        except (Unavailable, Rejected) as error:
+            with self._store.db.write(durable=False) as session:
+                if waiting := commitment.asked_by(session, transaction_uid):
+                    commitment.failed(session, waiting, str(error))
 
     def _failed(self, delivery: Delivery, reason: str, delay: float) -> None:
         with self._store.db.write(durable=False) as session:
             if held := still_held(session, delivery):
                 release(held, reason, delay)
-            health = self._health(session)
-            health.failures += 1
-            health.failing_since, health.error = health.failing_since or now(), reason
+            _attempted(session, delivery)
+            health.failed(session, self._name, reason)
             if reason != delivery.error:  # Once for each cause, not for each retry.
                 audit.record(
                     session,
@@ -106,15 +148,10 @@ class Courier:
                     reason=reason,
                 )
 
-    def _health(self, session: Session) -> DestinationHealth:
-        if health := session.get(DestinationHealth, self._name, with_for_update=True):
-            return health
-        try:
-            with session.begin_nested():
-                session.add(DestinationHealth(name=self._name))
-        except IntegrityError:
-            pass  # Another worker's courier was first.
-        return session.get_one(DestinationHealth, self._name, with_for_update=True)
+
+def _attempted(session: Session, delivery: Delivery) -> None:
+    if delivery.study_key:
+        notices.end_head_start(session, delivery.case_id)
 
 
 @contextmanager
@@ -127,11 +164,12 @@ def delivering(settings: Settings, store: Store, leases: Leases) -> Iterator[Cal
             loop.wake()
 
     with ExitStack() as stack:
-        for destination in settings.destinations:
-            sender = StoreSender(destination, settings.listener.ae_title)
+        on_report = partial(commitment.receive_report, db=store.db)
+        for recipient in settings.recipients:
+            sender = sender_for(recipient, settings, on_report)
             stack.callback(sender.close)
-            courier = Courier(destination.name, sender, store, leases)
-            name = f"delivery to {destination.name}"
+            courier = Courier(recipient, sender, store, leases, wake)
+            name = f"delivery to {recipient.name}"
             loops.append(
                 stack.enter_context(Loop(name, courier.deliver_next, settings.worker.sweep_seconds))
             )

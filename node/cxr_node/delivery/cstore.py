@@ -1,5 +1,7 @@
 """Sending results by C-STORE, over one association that stays open while there is work."""
 
+import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -7,56 +9,63 @@ from pydicom import Dataset
 from pydicom.filereader import read_file_meta_info
 from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 from pynetdicom import _config, evt
-from pynetdicom.association import Association
-from pynetdicom.dimse import DIMSEServiceProvider
+from pynetdicom.dimse_messages import N_EVENT_REPORT_RSP
 from pynetdicom.status import code_to_category
 
+from cxr_node.delivery import commitment
 from cxr_node.delivery.implicit_vr import in_implicit_vr
-from cxr_node.delivery.sender import Rejected
+from cxr_node.delivery.sender import Parcel, Rejected
 from cxr_node.faults import Unavailable
-from cxr_node.network.connection import MAX_PDU_BYTES, application_entity, tune
-from cxr_node.network.statuses import StoreStatus
+from cxr_node.network.connection import application_entity
+from cxr_node.network.outgoing import Caller
+from cxr_node.network.statuses import StoreStatus, is_passing
 from cxr_node.settings import Destination
 from cxr_node.sop_classes import RESULT_CLASSES
 
 _config.STORE_SEND_CHUNKED_DATASET = True  # A path is then sent as the very bytes that it holds.
 
-_PASSING = (StoreStatus.PROCESSING_FAILURE, StoreStatus.RESOURCE_LIMITATION)
-
-
-class _ResponsesOnly(DIMSEServiceProvider):
-    """Keeps pynetdicom's reactor off the queue, where under load it can swallow a response."""
-
-    def get_msg(self, block: bool = False) -> Any:
-        return super().get_msg(block) if block else (None, None)
-
-
-def prepare_outgoing(event: evt.Event) -> None:
-    tune(event)
-    event.assoc.dimse = _ResponsesOnly(event.assoc)
+ReportHandler = Callable[[evt.Event], Any]
+_PROMPT_REPORT_SECONDS = 1
 
 
 class StoreSender:
-    def __init__(self, destination: Destination, calling_title: str) -> None:
+    def __init__(
+        self, destination: Destination, calling_title: str, on_report: ReportHandler | None = None
+    ) -> None:
         self._destination = destination
-        self._ae = application_entity(calling_title, destination.timeout_seconds)
+        ae = application_entity(calling_title, destination.timeout_seconds)
         for sop_class in RESULT_CLASSES.values():
             # Proposed apart, so that a peer which knows both cannot choose implicit VR.
-            self._ae.add_requested_context(sop_class, ExplicitVRLittleEndian)
-            self._ae.add_requested_context(sop_class, ImplicitVRLittleEndian)
-        self._association: Association | None = None
+            ae.add_requested_context(sop_class, ExplicitVRLittleEndian)
+            ae.add_requested_context(sop_class, ImplicitVRLittleEndian)
+        handlers: list[Any] = []
+        if destination.commitment:
+            ae.add_requested_context(commitment.PUSH_MODEL, ImplicitVRLittleEndian)
+            if on_report:
+                handlers = [(evt.EVT_N_EVENT_REPORT, on_report), (evt.EVT_DIMSE_SENT, self._sent)]
+        self._reported, self._reports_promptly = threading.Event(), True
+        self._caller = Caller(ae, destination, handlers)
 
     def connect(self) -> None:
-        self._associate()
+        self._caller.association()
 
-    def accepted_classes(self) -> set[UID | None]:
-        return {context.abstract_syntax for context in self._associate().accepted_contexts}
+    def check(self) -> str:
+        classes = self._accepted_classes()
+        accepted = [kind for kind, sop_class in RESULT_CLASSES.items() if sop_class in classes]
+        summary = f"accepts {', '.join(accepted) or 'no result'}"
+        if refused := [kind for kind in self._destination.objects if kind not in accepted]:
+            raise Rejected(f"{summary}, but not {', '.join(refused)}")
+        if not self._destination.commitment:
+            return summary
+        self._require_commitment()
+        return f"{summary}, and offers Storage Commitment"
 
-    def send(self, file: Path) -> None:
-        association, sop_class = (
-            self._associate(),
-            read_file_meta_info(file).MediaStorageSOPClassUID,
-        )
+    def send(self, parcel: Parcel) -> None:
+        file = parcel.content
+        if not isinstance(file, Path):
+            raise Rejected("the message was meant for another kind of destination of this name")
+        association = self._caller.association()
+        sop_class = read_file_meta_info(file).MediaStorageSOPClassUID
         syntaxes = [
             context.transfer_syntax[0]
             for context in association.accepted_contexts
@@ -72,34 +81,41 @@ class StoreSender:
             raise Unavailable("closed the association") from error
         _check(answer)
 
-    def close(self) -> None:
-        association, self._association = self._association, None
-        if association and association.is_established:
-            association.release()
-
-    def _associate(self) -> Association:
-        if self._association and self._association.is_established:
-            return self._association
-        peer = self._destination
+    def request_commitment(self, action: Dataset) -> None:
+        self._require_commitment()
+        self._reported.clear()
         try:
-            association = self._ae.associate(
-                peer.host,
-                peer.port,
-                ae_title=peer.ae_title,
-                max_pdu=MAX_PDU_BYTES,
-                evt_handlers=[(evt.EVT_CONN_OPEN, prepare_outgoing)],
+            answer, _ = self._caller.association().send_n_action(
+                action,
+                commitment.REQUEST_ACTION,
+                commitment.PUSH_MODEL,
+                commitment.PUSH_MODEL_INSTANCE,
             )
-        except OSError as error:
-            raise Unavailable(f"cannot reach {peer.host}: {error.strerror}") from error
-        if association.is_rejected:
-            answer: Any = association.acceptor.primitive
-            raise Unavailable(f"rejected the association: {answer.reason_str.lower()}")
-        if not association.is_established:
-            if association.rejected_contexts:
-                raise Unavailable("accepts none of the result classes")
-            raise Unavailable(f"no DICOM answer from {peer.host}:{peer.port}")
-        self._association = association
-        return association
+        except RuntimeError as error:
+            raise Unavailable("closed the association") from error
+        if "Status" not in answer:
+            raise Unavailable("did not answer the request for storage commitment")
+        if code_to_category(answer.Status) not in ("Success", "Warning"):
+            raise Rejected(f"refused storage commitment with status 0x{answer.Status:04X}")
+        # A peer that reports at once, on this association, may take our next request for the
+        # response that it awaits. One that does not is waited for only the first time.
+        if self._reports_promptly:
+            self._reports_promptly = self._reported.wait(_PROMPT_REPORT_SECONDS)
+
+    def close(self) -> None:
+        self._caller.release()
+
+    def _sent(self, event: evt.Event) -> None:
+        if isinstance(event.message, N_EVENT_REPORT_RSP):
+            self._reports_promptly = True
+            self._reported.set()
+
+    def _accepted_classes(self) -> set[UID | None]:
+        return {context.abstract_syntax for context in self._caller.association().accepted_contexts}
+
+    def _require_commitment(self) -> None:
+        if commitment.PUSH_MODEL not in self._accepted_classes():
+            raise Rejected("does not offer Storage Commitment")
 
 
 def _check(answer: Dataset) -> None:
@@ -113,5 +129,4 @@ def _check(answer: Dataset) -> None:
     ):
         return
     # The peer's Error Comment is left out, as it may quote the patient.
-    passing = status & 0xFF00 == StoreStatus.OUT_OF_RESOURCES or status in _PASSING
-    raise (Unavailable if passing else Rejected)(f"answered with status 0x{status:04X}")
+    raise (Unavailable if is_passing(status) else Rejected)(f"answered with status 0x{status:04X}")

@@ -1,19 +1,52 @@
 """What a courier needs of any way of reaching a destination."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
+
+from cxr_node.network.link import Link
+from cxr_node.settings.destinations import Peer
 
 
 class Rejected(Exception):
     """The destination works, but will not take this object. Others may still get through."""
 
 
+@dataclass(frozen=True, repr=False)
+class Parcel:
+    uid: str
+    content: Path | bytes  # A DICOM file in the spool, or a message.
+
+    def read(self) -> bytes:
+        return self.content if isinstance(self.content, bytes) else self.content.read_bytes()
+
+
 class Sender(Protocol):
     def connect(self) -> None:
         """Be ready to send, or raise Unavailable."""
 
-    def send(self, file: Path) -> None:
+    def send(self, parcel: Parcel) -> None:
         """Return once the destination has confirmed, else raise Unavailable or Rejected."""
 
     def close(self) -> None:
         """Let go of the connection, if there is one."""
+
+    def check(self) -> str:
+        """Find out all that can be without sending a result. Fail as `send` does."""
+
+
+class LinkSender:
+    """The part that is the same for every protocol of one request and one answer."""
+
+    def __init__(self, peer: Peer) -> None:
+        self._link = Link(peer)
+
+    def connect(self) -> None:
+        self._link.open()
+
+    def close(self) -> None:
+        self._link.close()
+
+    def check(self) -> str:
+        self.connect()
+        return "accepts a connection"

@@ -1,6 +1,7 @@
 """Accepting every storage class that a caller proposes, so that no forwarded study fails."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from typing import Any
 
 from pydicom.uid import UID
 from pynetdicom import build_context, evt
@@ -14,6 +15,7 @@ from pynetdicom.service_class import (
 )
 from pynetdicom.sop_class import uid_to_service_class
 
+from cxr_node.delivery.commitment import PUSH_MODEL
 from cxr_node.sop_classes import TRANSFER_SYNTAXES
 
 # pynetdicom gives the bare ServiceClass for what it does not know: private and retired classes.
@@ -37,11 +39,26 @@ def support_proposed_classes(event: evt.Event) -> None:
     offered: dict[UID, dict[UID, None]] = {}
     for sop_class, context in _proposed(event):
         offered.setdefault(sop_class, {}).update(dict.fromkeys(context.transfer_syntax))
-    rank = {syntax: place for place, syntax in enumerate(TRANSFER_SYNTAXES)}
+    rank: dict[str, int] = {syntax: place for place, syntax in enumerate(TRANSFER_SYNTAXES)}
     event.assoc.acceptor.supported_contexts = [
         build_context(sop_class, sorted(syntaxes, key=lambda uid: rank.get(uid, len(rank))))
         for sop_class, syntaxes in offered.items()
     ]
+
+
+def support_commitment_reports(event: evt.Event, archives: Collection[str]) -> None:
+    """Handle EVT_REQUESTED. A modality that seeks a provider is refused: the node is no archive."""
+    caller = event.assoc.requestor
+    role = caller.role_selection.get(PUSH_MODEL)
+    request: Any = caller.primitive
+    # Some archives leave out the role selection that PS3.4 J.3.3.1.2 asks of them.
+    if role.scp_role if role else request.calling_ae_title in archives:
+        context = build_context(PUSH_MODEL)
+        context.scu_role, context.scp_role = False, True
+        event.assoc.acceptor.supported_contexts = [
+            *event.assoc.acceptor.supported_contexts,
+            context,
+        ]
 
 
 def treat_unknown_classes_as_storage(

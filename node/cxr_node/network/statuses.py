@@ -10,3 +10,9 @@ class StoreStatus(IntEnum):
     RESOURCE_LIMITATION = 0x0213
     OUT_OF_RESOURCES = 0xA700
     CANNOT_UNDERSTAND = 0xC000
+
+
+def is_passing(status: int) -> bool:
+    """Whether a failure speaks of the peer's own state, and not of the object."""
+    passing = (StoreStatus.PROCESSING_FAILURE, StoreStatus.RESOURCE_LIMITATION)
+    return status & 0xFF00 == StoreStatus.OUT_OF_RESOURCES or status in passing

@@ -3,6 +3,7 @@
 import difflib
 import tomllib
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,15 +24,21 @@ from pydantic_settings import (
 )
 
 from cxr_node.faults import SetupError
-from cxr_node.settings.destinations import Destination
+from cxr_node.settings.backfill import BackfillSettings
+from cxr_node.settings.destinations import Archive, Destination, DicomWeb, Recipient
 from cxr_node.settings.fields import Section
 from cxr_node.settings.listener import ListenerSettings
+from cxr_node.settings.notices import Subscriber, Webhook, Worklist
 from cxr_node.settings.web import WebSettings
 
 __all__ = [
+    "Archive",
     "Destination",
+    "DicomWeb",
     "ListenerSettings",
+    "Recipient",
     "Settings",
+    "Subscriber",
     "WebSettings",
     "WorkerSettings",
     "load_settings",
@@ -68,7 +75,24 @@ class Settings(BaseSettings):
     web: WebSettings = WebSettings()
     worker: WorkerSettings = WorkerSettings()
     retention: RetentionSettings = RetentionSettings()
+    backfill: BackfillSettings = BackfillSettings()
     destinations: tuple[Destination, ...] = ()
+    dicomweb: tuple[DicomWeb, ...] = ()
+    worklists: tuple[Worklist, ...] = ()
+    webhooks: tuple[Webhook, ...] = ()
+
+    @property
+    def archives(self) -> tuple[Archive, ...]:
+        return *self.destinations, *self.dicomweb
+
+    @property
+    def subscribers(self) -> tuple[Subscriber, ...]:
+        return *self.worklists, *self.webhooks
+
+    @property
+    def recipients(self) -> tuple[Recipient, ...]:
+        """Every destination, of whatever kind."""
+        return *self.archives, *self.subscribers
 
     @classmethod
     def settings_customise_sources(
@@ -102,11 +126,27 @@ class Settings(BaseSettings):
 
     @model_validator(mode="after")
     def _names_are_unique(self) -> Self:
-        for name, count in Counter(each.name for each in self.destinations).items():
+        for name, count in Counter(each.name for each in self.recipients).items():
             if count > 1:
                 raise ValueError(
                     f"{count} destinations are named {name!r}; each needs its own name"
                 )
+        return self
+
+    @model_validator(mode="after")
+    def _routes_name_known_callers(self) -> Self:
+        for each in self.recipients:
+            if unknown := set(each.callers) - set(self.listener.allowed_callers):
+                raise ValueError(
+                    f"{each.name!r} has the caller {min(unknown)!r}, "
+                    "which is not in listener.allowed_callers"
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _backfill_has_its_own_title(self) -> Self:
+        if self.backfill.ae_title == self.listener.ae_title:
+            raise ValueError("backfill.ae_title must differ from listener.ae_title")
         return self
 
 
@@ -137,15 +177,17 @@ def load_settings(file: Path | None) -> Settings:
         raise SetupError(f"{file or 'settings'}: {problems}") from error
 
 
+def _keys(section: type[Section]) -> Iterator[str]:
+    yield from section.model_fields
+    for subclass in section.__subclasses__():
+        yield from _keys(subclass)
+
+
 def _describe(error: ErrorDetails) -> str:
     key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in error["loc"])
     key = key.removeprefix(".")
     if error["type"] == "extra_forbidden":
-        known = {
-            name
-            for section in (Settings, *Section.__subclasses__())
-            for name in section.model_fields
-        }
+        known = {*Settings.model_fields, *_keys(Section)}
         typed = str(error["loc"][-1])
         if typed in known:
             return f"{key} is in the wrong section"

@@ -1,16 +1,130 @@
 """The sections that say where results go."""
 
-from pydantic import Field, PositiveFloat
+from abc import abstractmethod
+from collections.abc import Collection
+from typing import ClassVar, Self
+from urllib.parse import SplitResult, urlsplit
+
+from pydantic import Field, PositiveFloat, SecretStr, field_validator, model_validator
 
 from cxr_node.results.kinds import ResultKind
-from cxr_node.settings.fields import AETitle, Host, Name, Port, Section
+from cxr_node.settings.fields import AETitle, Host, Name, Port, Secret, Section
+from cxr_node.settings.tls import ClientTls, OptionalTls
 
 
-class Destination(Section):
-    name: Name = "pacs"
+class Peer(Section):
+    """Anything that the node calls."""
+
+    tls: OptionalTls = None
+    timeout_seconds: PositiveFloat = 30
+
+    @property
+    @abstractmethod
+    def endpoint(self) -> tuple[str, int]: ...
+
+    @property
+    def encryption(self) -> ClientTls | None:
+        return self.tls
+
+    @property
+    def address(self) -> str:
+        """For people to read. It holds no secret."""
+        host, port = self.endpoint
+        return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+class SocketAddress(Peer):
     host: Host = "127.0.0.1"
+    port: Port
+
+    @property
+    def endpoint(self) -> tuple[str, int]:
+        return self.host, self.port
+
+
+class WebAddress(Peer):
+    url: SecretStr  # Many services put a key in the path or the query.
+
+    @field_validator("url")
+    @classmethod
+    def _is_http(cls, url: SecretStr) -> SecretStr:
+        text = url.get_secret_value()
+        try:
+            parts = urlsplit(text)
+            sound = parts.port != 0 and (parts.hostname or "").encode("idna")
+        except ValueError:  # Its message would quote the URL.
+            raise ValueError("is not a URL") from None
+        if not sound or parts.scheme not in ("http", "https"):
+            raise ValueError("must start with https:// or http:// and a host")
+        if not (text.isascii() and text.isprintable()) or " " in text:
+            raise ValueError("must have spaces and all but ASCII percent-encoded")
+        if "@" in parts.netloc:
+            raise ValueError("must hold no user name or password")
+        return url
+
+    @model_validator(mode="after")
+    def _tls_is_used(self) -> Self:
+        if self.tls and self.parts.scheme != "https":
+            raise ValueError("tls needs a url that starts with https://")
+        return self
+
+    @property
+    def parts(self) -> SplitResult:
+        return urlsplit(self.url.get_secret_value())
+
+    @property
+    def endpoint(self) -> tuple[str, int]:
+        return self.parts.hostname or "", self.parts.port or (443 if self.encryption else 80)
+
+    @property
+    def encryption(self) -> ClientTls | None:
+        return (self.tls or ClientTls()) if self.parts.scheme == "https" else None
+
+
+class DicomPeer(SocketAddress):
     port: Port = 4242
     ae_title: AETitle = "PACS"
+
+
+class Recipient(Peer):
+    """Anything that has a place in the outbox."""
+
+    protocol: ClassVar[str]
+
+    name: Name
+    callers: tuple[AETitle, ...] = ()  # Whose images concern it. Empty means everyone's.
+
+    def serves(self, callers: Collection[str]) -> bool:
+        return any(not self.callers or caller in self.callers for caller in callers)
+
+
+class Archive(Recipient):
+    """Gets DICOM objects."""
+
     objects: tuple[ResultKind, ...] = Field((ResultKind.SR, ResultKind.HEATMAP), min_length=1)
     send_unflagged: bool = True
-    timeout_seconds: PositiveFloat = 30
+
+
+class Destination(Archive, DicomPeer):
+    protocol: ClassVar[str] = "C-STORE"
+
+    name: Name = "pacs"
+    commitment: bool = False
+    commitment_seconds: float = Field(600, gt=0, le=7 * 86400)
+
+
+class DicomWeb(Archive, WebAddress):
+    protocol: ClassVar[str] = "STOW-RS"
+
+    name: Name = "dicomweb"
+    username: str | None = Field(None, pattern="^[^:]+$")
+    password: Secret | None = None
+    token: Secret | None = None
+
+    @model_validator(mode="after")
+    def _is_usable(self) -> Self:
+        if bool(self.username) != bool(self.password) or (self.username and self.token):
+            raise ValueError("takes either username and password, or token")
+        if self.parts.query or self.parts.fragment:
+            raise ValueError("url must be the root of the service, with no query")
+        return self

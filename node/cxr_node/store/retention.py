@@ -42,7 +42,8 @@ def _expire_cases(store: Store, cutoff: datetime) -> bool:
         files = [row.image for row in rows]
         files += session.scalars(select(Result.file).where(Result.case_id.in_(ids)))
         session.execute(update(Case).where(Case.id.in_(ids)).values(image=None))
-        session.execute(update(Result).where(Result.case_id.in_(ids)).values(file=None))
+        results = update(Result).where(Result.case_id.in_(ids))
+        session.execute(results.values(file=None, message=None))
         session.execute(delete(HeatMaps).where(HeatMaps.case_id.in_(ids)))
         audit.record(session, audit.NODE, "expired", cases=ids)
     for name in filter(None, files):

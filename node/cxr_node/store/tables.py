@@ -1,7 +1,7 @@
 """The tables of the triage path. A change here needs a migration beside it."""
 
 from datetime import UTC, datetime
-from enum import IntEnum
+from enum import IntEnum, StrEnum
 from typing import Any, ClassVar
 
 from sqlalchemy import (
@@ -18,6 +18,7 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     UniqueConstraint,
+    false,
     text,
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
@@ -66,6 +67,7 @@ class Table(DeclarativeBase):
         str: Text,
         datetime: UtcDateTime,
         dict[str, Any]: JSON(none_as_null=True),
+        list[str]: JSON(none_as_null=True),
         Status: Enum(
             Status, native_enum=False, length=16, values_callable=lambda e: list(map(str, e))
         ),
@@ -81,6 +83,8 @@ class Case(Table):
     id: Mapped[int] = mapped_column(primary_key=True)
     received_at: Mapped[datetime] = mapped_column(default=now, index=True)
     caller: Mapped[str]
+    backfilled: Mapped[bool] = mapped_column(default=False, server_default=false())  # Not live.
+    later_callers: Mapped[list[str] | None]  # Those that have sent the same image live since.
     content_hash: Mapped[str]
     # Of the identity and the decoded picture, so it is the same in any lossless encoding.
     picture_hash: Mapped[str | None] = mapped_column(unique=True)
@@ -147,7 +151,8 @@ class Job(Leased, Table):
     __table_args__ = (Index(None, "priority", "id"),)
 
     case_id: Mapped[int] = mapped_column(ForeignKey("cases.id"), unique=True)
-    send_results: Mapped[bool] = mapped_column(default=True)
+    # Set only when the image came again: the callers whose destinations have had their results.
+    served: Mapped[list[str] | None]
     waits: Mapped[int] = mapped_column(
         default=0
     )  # Attempts that ended through no fault of the image.
@@ -156,7 +161,7 @@ class Job(Leased, Table):
 
 
 class Result(Table):
-    """An object built once, so that every retry sends the same UIDs and bytes."""
+    """An object or a message built once, so that every retry sends the same UIDs and bytes."""
 
     __tablename__ = "results"
 
@@ -165,11 +170,25 @@ class Result(Table):
     created_at: Mapped[datetime] = mapped_column(default=now)
     kind: Mapped[str]
     sop_class_uid: Mapped[str]
-    sop_instance_uid: Mapped[str]
+    sop_instance_uid: Mapped[str]  # Of a message, its control ID.
     file: Mapped[str | None] = mapped_column(index=True)  # Its name in the spool, while kept.
+    message: Mapped[bytes | None]  # HL7 or JSON in place of a file, while kept.
 
 
 _PENDING = text("due_at IS NOT NULL")
+
+
+def _unique_where_present(*columns: str) -> Index:
+    present = text(f"{columns[0]} IS NOT NULL")
+    return Index(None, *columns, unique=True, sqlite_where=present, postgresql_where=present)
+
+
+class DeliveryState(StrEnum):
+    WAITING = "waiting"
+    FAILING = "failing"
+    AWAITING_COMMITMENT = "awaiting commitment"
+    DELIVERED = "delivered"
+    COMMITTED = "committed"
 
 
 class Delivery(Leased, Table):
@@ -180,6 +199,8 @@ class Delivery(Leased, Table):
         Index(
             None, "destination", "priority", "id", sqlite_where=_PENDING, postgresql_where=_PENDING
         ),
+        _unique_where_present("study_key", "destination"),
+        _unique_where_present("commitment_uid"),
     )
 
     case_id: Mapped[int] = mapped_column(ForeignKey("cases.id"), index=True)
@@ -187,8 +208,33 @@ class Delivery(Leased, Table):
     destination: Mapped[str]
     delivered_at: Mapped[datetime | None] = mapped_column(index=True)
     send_seconds: Mapped[float | None]
+    study_key: Mapped[str | None]  # Of a message, which a study gets only once.
+
+    commitment_uid: Mapped[str | None]  # The root of its Transaction UIDs.
+    commitment_requests: Mapped[int] = mapped_column(default=0, server_default="0")
+    asked_at: Mapped[datetime | None]  # While it waits for the answer.
+    committed_at: Mapped[datetime | None]
 
     result: Mapped[Result] = relationship()
+
+    @property
+    def state(self) -> DeliveryState:
+        if self.due_at is None:
+            return DeliveryState.COMMITTED if self.committed_at else DeliveryState.DELIVERED
+        if self.error:
+            return DeliveryState.FAILING
+        return DeliveryState.AWAITING_COMMITMENT if self.asked_at else DeliveryState.WAITING
+
+
+class BackfillStudy(Table):
+    """A study that a backfill has asked for. The row is written before its images can come."""
+
+    __tablename__ = "backfill_studies"
+
+    study_uid: Mapped[str] = mapped_column(primary_key=True)
+    source: Mapped[str] = mapped_column(primary_key=True)
+    requested_at: Mapped[datetime] = mapped_column(default=now)
+    finished_at: Mapped[datetime | None]
 
 
 class DestinationHealth(Table):

@@ -1,0 +1,127 @@
+"""C-FIND and C-MOVE in the Study Root model, a level at a time, as every provider allows."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import date
+
+from pydicom import Dataset
+from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pynetdicom import _config
+from pynetdicom.association import Association
+from pynetdicom.status import code_to_category
+
+from cxr_node.attributes import element, text
+from cxr_node.errors import Declined
+from cxr_node.faults import SetupError, Unavailable
+from cxr_node.network.connection import application_entity
+from cxr_node.network.outgoing import Caller
+from cxr_node.selection import select
+from cxr_node.settings.backfill import BackfillSettings
+from cxr_node.settings.destinations import DicomPeer
+
+_config.LOG_REQUEST_IDENTIFIERS = _config.LOG_RESPONSE_IDENTIFIERS = False
+
+_FIND = UID("1.2.840.10008.5.1.4.1.2.2.1")
+_MOVE = UID("1.2.840.10008.5.1.4.1.2.2.2")
+_MOVE_DESTINATION_UNKNOWN = 0xA801
+_MODALITIES = ("CR", "DX")
+
+Responses = Iterator[tuple[Dataset, Dataset | None]]
+
+
+@dataclass(frozen=True, repr=False)
+class Day:
+    studies: list[Dataset]
+    trouble: str | None  # Why the list may be cut short.
+
+
+class Pacs:
+    def __init__(self, peer: DicomPeer, settings: BackfillSettings) -> None:
+        self._title = settings.ae_title
+        ae = application_entity(self._title, peer.timeout_seconds)
+        ae.dimse_timeout = ae.network_timeout = settings.timeout_seconds
+        for model in (_FIND, _MOVE):
+            ae.add_requested_context(model, [ExplicitVRLittleEndian, ImplicitVRLittleEndian])
+        self._caller = Caller(ae, peer)
+
+    def studies_on(self, day: date, description: str) -> Day:
+        found: dict[str, Dataset] = {}
+        trouble = None
+        for modality in _MODALITIES:  # A list of values would be an extension of the standard.
+            query = _identifier("STUDY", StudyDate=f"{day:%Y%m%d}", ModalitiesInStudy=modality)
+            query.StudyInstanceUID, query.StudyDescription = "", description
+            if not description.isascii():
+                query.SpecificCharacterSet = "ISO_IR 192"
+            studies, status = self._find(query)
+            found |= {text(study, "StudyInstanceUID"): study for study in studies}
+            if status:
+                trouble = f"the search ended with status 0x{status:04X}, as when a limit is reached"
+        found.pop("", None)  # In a query, an empty UID would stand for every study.
+        return Day(list(found.values()), trouble)
+
+    def chest_series(self, study: Dataset) -> list[str]:
+        """Those that the listener would not turn away for what the PACS says of them."""
+        query = _identifier("SERIES", StudyInstanceUID=text(study, "StudyInstanceUID"))
+        query.SeriesInstanceUID = query.Modality = query.BodyPartExamined = ""
+        query.SeriesDescription = query.ProtocolName = ""
+        series, status = self._find(query)
+        if status:
+            raise Unavailable(f"the search for series ended with status 0x{status:04X}")
+        uids = [text(each, "SeriesInstanceUID") for each in series if _may_be_chest(each, study)]
+        return list(filter(None, uids))
+
+    def move(self, study_uid: str, series_uid: str) -> int:
+        """Have a series sent to the listener, and return how many images the PACS counted."""
+        query = _identifier("SERIES", StudyInstanceUID=study_uid, SeriesInstanceUID=series_uid)
+        *_, (last, _) = self._ask(_MOVE, lambda link: link.send_c_move(query, self._title, _MOVE))
+        if last.Status == _MOVE_DESTINATION_UNKNOWN:
+            raise SetupError(f"the PACS does not know {self._title} as a move destination")
+        if last.Status or last.get("NumberOfFailedSuboperations"):
+            raise Unavailable(
+                f"the move ended with status 0x{last.Status:04X}; is the listener running, "
+                f"and is it where the PACS sends to {self._title}?"
+            )
+        return int(last.get("NumberOfCompletedSuboperations") or 0)
+
+    def hang_up(self) -> None:
+        self._caller.release()
+
+    def _find(self, query: Dataset) -> tuple[list[Dataset], int]:
+        responses = self._ask(_FIND, lambda link: link.send_c_find(query, _FIND))
+        *pending, (last, _) = responses
+        return [match for _, match in pending if match], last.Status
+
+    def _ask(
+        self, model: UID, request: Callable[[Association], Responses]
+    ) -> list[tuple[Dataset, Dataset | None]]:
+        association = self._caller.association()
+        if all(context.abstract_syntax != model for context in association.accepted_contexts):
+            raise SetupError(f"the PACS does not offer {self._title} the {model.name}")
+        try:
+            responses = list(request(association))
+        except RuntimeError as error:
+            raise Unavailable("the PACS closed the association") from error
+        status = responses[-1][0].get("Status") if responses else None
+        if status is None or code_to_category(status) == "Pending":
+            raise Unavailable(f"the PACS did not answer; may {self._title} query and retrieve?")
+        return responses
+
+
+def _identifier(level: str, **keys: str) -> Dataset:
+    identifier = Dataset()
+    identifier.QueryRetrieveLevel = level
+    for keyword, value in keys.items():
+        setattr(identifier, keyword, value)
+    return identifier
+
+
+def _may_be_chest(series: Dataset, study: Dataset) -> bool:
+    if text(series, "Modality").upper() not in _MODALITIES:  # Not every PACS matches on it.
+        return False
+    if description := element(study, "StudyDescription"):
+        series[description.tag] = description
+    try:
+        select(series)
+    except Declined:
+        return False
+    return True

@@ -1,0 +1,30 @@
+"""What a worklist or a webhook is told."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+
+from cxr_node.header import Header
+from cxr_node.results.verdict import Verdict
+
+
+@dataclass(frozen=True, repr=False)
+class Flag:
+    case_id: int
+    header: Header
+    verdict: Verdict
+
+    def __post_init__(self) -> None:
+        if not self.verdict.flagged:
+            raise ValueError("only a flag is announced, so that no message can lower a priority")
+
+    @property
+    def study_key(self) -> str:
+        """A study that was moved to another patient or order has its flag to come there."""
+        study = [self.header.study_uid, self.header.patient_id, self.header.accession]
+        return hashlib.sha256(json.dumps(study).encode()).hexdigest()
+
+    @property
+    def covid19_score(self) -> float | None:
+        """The class was learnt from adults alone, so a child's message does not mention it."""
+        return None if self.header.is_child else self.verdict.scores.get("covid19")

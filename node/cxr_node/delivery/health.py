@@ -1,0 +1,37 @@
+"""What is known of each destination from the attempts to reach it."""
+
+from sqlalchemy import select, update
+from sqlalchemy.exc import IntegrityError
+from sqlalchemy.orm import Session
+
+from cxr_node.store.tables import DestinationHealth, now
+
+
+def failed(session: Session, name: str, reason: str) -> None:
+    health = _row(session, name)
+    health.failures += 1
+    health.failing_since, health.error = health.failing_since or now(), reason
+
+
+def recovered(session: Session, name: str) -> None:
+    session.execute(
+        update(DestinationHealth)
+        .where(DestinationHealth.name == name, DestinationHealth.error.is_not(None))
+        .values(failing_since=None, error=None)
+    )
+
+
+def failing(session: Session) -> set[str]:
+    names = select(DestinationHealth.name).where(DestinationHealth.error.is_not(None))
+    return set(session.scalars(names))
+
+
+def _row(session: Session, name: str) -> DestinationHealth:
+    if health := session.get(DestinationHealth, name, with_for_update=True):
+        return health
+    try:
+        with session.begin_nested():
+            session.add(DestinationHealth(name=name))
+    except IntegrityError:
+        pass  # Another worker's courier was first.
+    return session.get_one(DestinationHealth, name, with_for_update=True)

@@ -1,0 +1,124 @@
+import threading
+from datetime import date
+
+import pytest
+from pydicom import uid
+
+from cxr_node.backfill.run import Backfill, Request
+from cxr_node.faults import SetupError, Unavailable
+from cxr_node.listener import listening
+from cxr_node.status import Status
+from cxr_node.store import retention, reviews
+from cxr_node.store.tables import BackfillStudy, Delivery, Job
+from cxr_worker.datasets import labelled_cases
+from tests.support.cases import add_case
+from tests.support.orthanc import Orthanc
+from tests.support.outbox import small_image
+from tests.support.processes import wait_until
+from tests.support.radiographs import radiograph
+
+MARCH = ("--from", "2025-03-13", "--to", "2025-03-15")
+DAY = date(2025, 3, 14)
+
+
+def archive(site, **config):
+    known = {"backfill": ["CXR_BACKFILL", "127.0.0.1", site.port]}
+    orthanc = Orthanc(site.folder, **{"DicomModalities": known} | config)
+    site.configure(
+        destinations=[orthanc.destination],
+        backfill={"studies_per_minute": 6000, "min_free_mb": 0},
+    )
+    return orthanc
+
+
+def backfill(site, **options):
+    job = Backfill(
+        site.settings, site.store, site.settings.destinations[0], Request(DAY, DAY, **options)
+    )
+    job.run("someone", lambda *_: None)
+    return job.tally
+
+
+def test_the_chests_of_a_date_range_are_analysed_over_two_runs_and_nothing_is_sent(
+    site, stepped_node
+):
+    digital = {"SOPClassUID": uid.DigitalXRayImageStorageForPresentation, "Modality": "DX"}
+    chests = [
+        radiograph(AccessionNumber="A1", StudyDate="20250313"),
+        radiograph(AccessionNumber="A2", BodyPartExamined=...),
+        radiograph(AccessionNumber="A3", StudyDate="20250315", **digital),
+    ]
+    others = [
+        small_image(StudyDate="20250312"),
+        small_image(StudyDate="20250316"),
+        small_image(BodyPartExamined="KNEE"),
+        small_image(SOPClassUID=uid.CTImageStorage, Modality="CT"),
+        small_image(StudyInstanceUID=chests[1].StudyInstanceUID, SeriesDescription="Lateral"),
+    ]
+    with archive(site) as orthanc, stepped_node(site) as analyse_all:
+        for image in chests + others:
+            orthanc.upload(image)
+        assert backfill(site, dry_run=True).fetched == 1
+        assert not site.rows()
+        assert (
+            site.cli("backfill", *MARCH, "--limit", 1).stdout == "studies fetched: 1\nimages: 1\n"
+        )
+        second = site.cli("backfill", *MARCH)
+        analyse_all()
+    assert second.returncode == 0
+    assert second.stdout.splitlines() == [
+        "studies fetched: 2",
+        "images: 2",
+        "done by an earlier run: 1",
+        "with no frontal chest: 1",
+    ]
+    assert not retention.expire(site.store, days=30)
+    assert [(case.accession, case.status, case.backfilled) for case in site.rows()] == [
+        (chest.AccessionNumber, Status.ANALYSED, True) for chest in chests
+    ]
+    assert not site.rows(Delivery)
+    reviews.import_labels(
+        site.store.db, "someone", {"A1": "normal", "A3": "pneumonia"}, replace=False
+    )
+    assert [example.label for example in labelled_cases(site.store)] == ["normal", "pneumonia"]
+
+
+def test_a_study_that_could_not_be_moved_is_fetched_by_the_next_run(site):
+    with archive(site) as orthanc:
+        orthanc.upload(small_image())
+        assert backfill(site).failed == 1
+        with listening(site.settings, site.store, lambda: None):
+            assert backfill(site).fetched == 1
+            assert backfill(site).done_before == 1
+            assert backfill(site, again=True).fetched == 1
+            site.configure(backfill={"min_free_mb": 1 << 30})
+            with pytest.raises(SetupError, match="free space"):
+                backfill(site, again=True)
+    assert len(site.rows()) == 1
+
+
+def test_it_waits_while_there_is_live_work(stored_site, monkeypatch):
+    site, waited = stored_site, threading.Event()
+    monkeypatch.setattr("cxr_node.backfill.run._PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("cxr_node.backfill.run.log.info", lambda *_: waited.set())
+    with archive(site) as orthanc, listening(site.settings, site.store, lambda: None):
+        orthanc.upload(small_image())
+        add_case(site.store, queued=True)
+        threading.Thread(target=backfill, args=[site], daemon=True).start()
+        wait_until(waited.is_set, "the backfill to stand back")
+        assert not site.rows(BackfillStudy)
+        with site.store.db.write() as session:
+            session.execute(Job.__table__.delete())
+        wait_until(lambda: site.rows(BackfillStudy, BackfillStudy.finished_at.is_not(None)), "it")
+
+
+def test_a_list_that_the_pacs_cut_short_is_reported(site):
+    with archive(site, LimitFindResults=1) as orthanc:
+        for _ in range(2):
+            orthanc.upload(small_image())
+        assert backfill(site, dry_run=True).incomplete_days == 1
+
+
+def test_a_pacs_that_does_not_know_the_node_is_an_error_that_names_the_title(site):
+    with archive(site, DicomModalities={}), pytest.raises(Unavailable, match="CXR_BACKFILL"):
+        backfill(site)

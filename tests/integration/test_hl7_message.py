@@ -1,0 +1,93 @@
+import hl7
+import pytest
+from hl7apy.consts import VALIDATION_LEVEL
+from hl7apy.parser import parse_message
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cxr_node.delivery.flag import Flag
+from cxr_node.delivery.hl7 import escape, oru_r01
+from cxr_node.header import Header
+from cxr_node.settings.notices import Worklist
+from tests.support.outbox import small_image
+from tests.support.verdicts import verdict
+
+UTF8 = {"SpecificCharacterSet": "ISO_IR 192"}
+
+
+def message(worklist=None, finding="pneumonia", **attributes):
+    flag = Flag(1, Header.of(small_image(**attributes)), verdict(finding))
+    return oru_r01(Worklist(**worklist or {}), flag, "0123456789abcdef0123")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"finding": "covid19"},
+        {"PatientID": "A|B&C", "AccessionNumber": "X^Y~Z"},
+        {"PatientName": "Yamada^Tarou=山田^太郎", **UTF8},
+        {"PatientName": "", "PatientBirthDate": "", "PatientSex": "", "StudyDate": ""},
+        {"PatientID": "", "AccessionNumber": ""},
+        {"worklist": {"sending_facility": "A^1.2.3^ISO", "require_application_ack": True}},
+    ],
+)
+def test_it_passes_strict_validation(options):
+    parsed = parse_message(message(**options).decode(), validation_level=VALIDATION_LEVEL.STRICT)
+    assert (parsed.name, parsed.version) == ("ORU_R01", "2.5.1")
+    assert parsed.validate()
+
+
+def test_it_says_who_which_study_what_and_how_urgent():
+    worklist = {"receiving_application": "RIS", "sending_facility": "NORTH", "priority": "A^ASAP"}
+    read = hl7.parse(message(worklist, PatientName="A^B^C^Dr^Jr", StudyInstanceUID="1.2.3"))
+    expected = {
+        "MSH.F4": "NORTH",
+        "MSH.F5": "RIS",
+        "MSH.F18": "UNICODE UTF-8",
+        "PID.F3.R1.C1": "INV-4711",
+        "PID.F3.R1.C4": "NORTHSIDE",
+        "PID.F5.R1.C4": "Jr",
+        "PID.F5.R1.C5": "Dr",
+        "PID.F7": "19640229",
+        "OBR.F3": "ACC-0815",
+        "OBR.F18": "ACC-0815",
+        "OBR.F25": "P",
+        "OBR.F27.R1.C6": "A",
+        "TQ1.F9.R1.C1": "A",
+        "OBX1.F5": "1.2.3",
+        "OBX2.F5.R1.C1": "233604007",
+        "OBX2.F8": "A",
+        "OBX3.F5": "0.9200",
+        "OBX4.F5": "0.3500",
+        "OBX5.F5": "0.2100",
+        "OBX6.F5": "made-up-1",
+    }
+    assert {key: read[key] for key in expected} == expected
+
+
+@given(st.text('|^&~\\"\r\n\x0b\x1cFEX0 é山', min_size=1, max_size=12))
+def test_any_text_comes_back_as_it_went_and_breaks_no_frame(text):
+    escaped = escape(text)
+    assert not set(escaped) & set("|^&~\r\n\x0b\x1c")
+    assert escaped != '""'
+    assert hl7.parse("MSH|^~\\&|").unescape(escaped) == text
+
+
+def test_a_name_bends_to_the_character_set_but_an_id_does_not():
+    latin = {"character_set": "8859/1"}
+    read = hl7.parse(message(latin, PatientName="Müßig^山", **UTF8), encoding="latin-1")
+    assert (read["MSH.F18"], str(read.segment("PID")[5])) == ("8859/1", "Müßig^?")
+    read = hl7.parse(message(latin, PatientID="山1", **UTF8))
+    assert (read["MSH.F18"], read["PID.F3.R1.C1"]) == ("UNICODE UTF-8", "山1")
+
+
+def test_a_childs_message_does_not_mention_covid19():
+    assert b"COVID" not in message(PatientBirthDate="20200101")
+
+
+def test_no_message_can_be_made_that_would_lower_a_priority():
+    with pytest.raises(ValueError, match="only a flag"):
+        message(finding="none")
+    with pytest.raises(ValueError, match="above routine"):
+        Worklist(priority="R^Routine")
