@@ -139,8 +139,15 @@ def _extent(profile: Floats, deviations: float) -> tuple[float, float]:
 def normalise(grey: Floats, lungs: Floats) -> Floats:
     """Equalise the tone around the lungs and fade the rest to zero."""
     near = np.clip(3 * blur(resize(lungs, 40, 40), 1.3) - 0.3, 0, 1)
-    weight = resize(near, grey.shape[1], grey.shape[0])
-    return _equalise(grey, weight) * weight
+    # The mediastinum stays, as the soft tissue that opacity is judged against.
+    from_right = np.maximum.accumulate(near[:, ::-1], axis=1)[:, ::-1]
+    near = np.minimum(np.maximum.accumulate(near, axis=1), from_right)
+    height, width = grey.shape
+    weight = resize(near, width, height)
+    ranks = _equalise(grey, weight)
+    # Makers flatten slow changes of brightness by different amounts, so they count for less.
+    slow = blur(resize(ranks * weight, 40, 40), 2.5) / (blur(near, 2.5) + 1e-4)
+    return (ranks - 0.5 * resize(slow, width, height)) * weight * np.float32(1.4)
 
 
 def _equalise(grey: Floats, weight: Floats) -> Floats:

@@ -45,11 +45,15 @@ def restyle(grey: Floats, rng: Generator) -> Floats:
     """The same square image as another maker's processing might have rendered it."""
     side = len(grey)
     grey = np.clip(grey, 1e-3, 1) ** float(np.exp(rng.uniform(-0.5, 0.5)))
+    if rng.random() < 0.35:
+        tiles = int(rng.integers(3, 9))
+        local = cv2.createCLAHE(rng.uniform(1.5, 4), (tiles, tiles)).apply(_bytes(grey))
+        grey = grey + (local.astype(np.float32) / 255 - grey) * rng.uniform(0.3, 1)
     # Multi-scale contrast enhancement is what most sets one maker's images apart from another's.
     fine = blur(grey, side / 160)
     medium = blur(fine, side / 50)
     coarse = resize(blur(resize(medium, 20, 20), 1.8), side, side)
-    gains = np.exp(rng.uniform(-0.25, 0.55) + rng.uniform(-0.35, 0.35, 3)).tolist()
+    gains = np.exp(rng.uniform(-0.3, 0.65) + rng.uniform(-0.35, 0.35, 3)).tolist()
     bands = (grey - fine, fine - medium, medium - coarse)
     grey = coarse + gains[0] * bands[0] + gains[1] * bands[1] + gains[2] ** 0.6 * bands[2]
     contrast = float(grey.std())
@@ -61,7 +65,7 @@ def restyle(grey: Floats, rng: Generator) -> Floats:
     low, high = float(grey.min()), float(grey.max())
     grey = (grey - low) / (high - low + 1e-6)
     if rng.random() < 0.25:  # a narrow window
-        low, high = rng.uniform(0, 0.15), rng.uniform(0.8, 1)
+        low, high = rng.uniform(0, 0.07), rng.uniform(0.8, 1)
         grey = np.clip((grey - low) / (high - low), 0, 1)
     return _compress(grey, int(rng.integers(45, 95))) if rng.random() < 0.25 else grey
 

@@ -16,7 +16,7 @@ from cxr_models.training.recipes import Plan
 
 _PAINTED_SHARE = 0.15
 _ONE_SIDED_SHARE = 0.9
-_ONE_SIDED_LOG_ODDS = 2.0
+_ONE_SIDED_LOG_ODDS = 2.5
 
 
 @dataclass(frozen=True)

@@ -143,6 +143,11 @@ class Loop:
             "position": asdict(self._position),
             "best": self._best,
         }
-        unfinished = self._job.checkpoint.with_suffix(".writing")
-        torch.save(state, unfinished)
-        unfinished.replace(self._job.checkpoint)
+        save_whole(state, self._job.checkpoint)
+
+
+def save_whole(state: object, path: Path) -> None:
+    """An interruption leaves the earlier file, never part of the new one."""
+    unfinished = path.with_suffix(".writing")
+    torch.save(state, unfinished)
+    unfinished.replace(path)

@@ -16,7 +16,7 @@ from cxr_models.architectures.twoscale import TwoScale
 from cxr_models.export.restore import restore
 from cxr_models.training.dataset import Dataset
 from cxr_models.training.devices import choose_device
-from cxr_models.training.loop import Job, Loop
+from cxr_models.training.loop import Job, Loop, save_whole
 from cxr_models.training.objective import Lessons, Objective
 from cxr_models.training.options import Progress, ProgressCallback, TrainingError, TrainingOptions
 from cxr_models.training.pretrained import start_cresnext, start_resnet18
@@ -76,10 +76,13 @@ class Run:
 
     @cached_property
     def _lessons(self) -> Lessons:
-        teacher = self.model(TEACHER)
-        assert isinstance(teacher, Teacher)
-        self._progress(Progress("preparing the teacher's maps", 0))
-        return teacher.lessons(self._train)
+        path = self._folder / "lessons.pt"
+        if not path.exists():
+            teacher = self.model(TEACHER)
+            assert isinstance(teacher, Teacher)
+            self._progress(Progress("preparing the teacher's maps", 0))
+            save_whole(vars(teacher.lessons(self._train)), path)
+        return Lessons(**torch.load(path, weights_only=True))
 
     def _start(self, name: str) -> Classifier:
         if self._options.parent:
