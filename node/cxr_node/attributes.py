@@ -64,16 +64,19 @@ def character_set(dataset: Dataset) -> tuple[str, ...]:
     return tuple(_CHARACTER_SETS.get(re.sub(r"[\W_]", "", term), term) for term in terms)
 
 
+def decode(value: bytes, keyword: str, dataset: Dataset) -> str:
+    """Decode a value of this attribute by the data set's character set."""
+    if value.isascii() and b"\x1b" not in value:
+        return value.decode("ascii")
+    known = [term if term in python_encoding else "" for term in character_set(dataset)]
+    delimiters = TEXT_VR_DELIMS | (set(b"^=") if tag_and_vr(keyword)[1] == "PN" else set())
+    return decode_bytes(value, convert_encodings(known), delimiters)
+
+
 def text(dataset: Dataset, keyword: str) -> str:
     """Return a value as printable text, with backslashes between multiple values."""
     value = encoded(dataset, keyword)[:_LONGEST_TEXT]
-    if value.isascii() and b"\x1b" not in value:
-        decoded = value.decode("ascii")
-    else:
-        known = [term if term in python_encoding else "" for term in character_set(dataset)]
-        delimiters = TEXT_VR_DELIMS | (set(b"^=") if tag_and_vr(keyword)[1] == "PN" else set())
-        decoded = decode_bytes(value, convert_encodings(known), delimiters)
-    return _UNPRINTABLE.sub("", decoded).strip()
+    return _UNPRINTABLE.sub("", decode(value, keyword, dataset)).strip()
 
 
 def numbers(dataset: Dataset, keyword: str) -> list[float]:

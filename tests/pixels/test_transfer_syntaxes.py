@@ -129,6 +129,17 @@ def test_an_overlay_in_unused_bits_is_masked_after_every_decoder(encode, bit, si
     assert np.abs(picture.astype(int) - expected).max() <= 1
 
 
+def test_lossy_overshoot_of_white_does_not_wrap_to_black():
+    pixels = CHEST >> 2
+    pixels[11:14, 30:60] = 1023
+    frame = imagecodecs.jpeg8_encode(pixels, 60, bitspersample=12)
+    assert imagecodecs.jpeg8_decode(frame).max() > 1023
+    source = radiograph(pixels, BitsStored=10, HighBit=9, WindowCenter=512, WindowWidth=1024)
+    image = rendered(encapsulated(source, uid.JPEGExtended12Bit, frame))
+    assert image.picture[11:14, 30:60].min() > 200
+    assert not image.notes
+
+
 def test_signed_jpeg_2000_is_read():
     signed = CHEST.astype(np.int16) - 2048
     source = radiograph(signed, PixelRepresentation=1, WindowCenter=0)

@@ -45,6 +45,8 @@ def identity_bytes(dataset):
         ("ISO_IR 144", "Иванов^Пётр"),
         ("ISO_IR 192", "Nguyễn^Đức"),
         ("GB18030", "王^小东"),
+        ("GB18030", "陳^淺"),
+        (["", "ISO 2022 IR 87"], "Yamamoto^Ken=山本^健"),
         (["", "ISO 2022 IR 87"], "Yamada^Tarou=山田^太郎"),
         (["ISO 2022 IR 13", "ISO 2022 IR 87"], "ﾔﾏﾀﾞ^ﾀﾛｳ=山田^太郎"),
         (["", "ISO 2022 IR 149"], "Hong^Gildong=洪^吉洞=홍^길동"),
@@ -58,6 +60,18 @@ def test_identity_reaches_every_result_in_any_character_set(character_set, name)
     for form in (source, read_dataset(file_bytes(source))):
         for dataset in map(parsed, all_results(form)):
             assert [dataset[k].value for k in IDENTITY] == [source[k].value for k in IDENTITY]
+
+
+@pytest.mark.parametrize(
+    ("character_set", "codec", "name"),
+    [(["", "ISO 2022 IR 87"], "iso2022_jp", "山本^健"), ("GB18030", "gb18030", "陳^淺")],
+)
+def test_a_character_with_a_backslash_byte_in_it_is_written_in_utf8(character_set, codec, name):
+    assert b"\\" in name.encode(codec)
+    for result in every_kind(received(SpecificCharacterSet=character_set, PatientName=name)):
+        assert parsed(result).SpecificCharacterSet == "ISO_IR 192"
+        assert name.encode() in result.data
+        assert validator_errors(result) == []
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -41,6 +41,10 @@ def stored_values(words: Samples, layout: Layout) -> StoredValues:
     bits = min(layout.bits_stored, width)
     shift = min(layout.high_bit + 1 - layout.bits_stored, width - bits)
     highest = int(words.max())
+    top = (1 << bits) - 1
+    if not (layout.signed or shift) and top < highest <= top * 1.1:
+        # Lossy compression overshot white. Masking would turn those pixels black.
+        words, highest = np.minimum(words, top), top
     lines = words[:: len(words) // 32 + 1]
     notes = []
     if shift and np.count_nonzero(lines & ((1 << shift) - 1)) > lines.size / 4:

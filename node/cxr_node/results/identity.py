@@ -2,6 +2,7 @@
 
 Identity is repeated byte for byte under the source's own character set. Whatever the PACS made
 of the source's bytes, even under a false or missing declaration, it will make of the result's.
+The one exception is text that only UTF-8 can carry safely; see `_needs_utf8`.
 """
 
 import re
@@ -9,7 +10,7 @@ from collections.abc import Mapping
 
 from pydicom.dataset import Dataset
 
-from cxr_node.attributes import character_set, encoded, items, text
+from cxr_node.attributes import character_set, decode, encoded, items, text
 from cxr_node.errors import Unreadable
 from cxr_node.repairs import valid_age, valid_date, valid_sex, valid_time
 from cxr_node.results.encoding import Value
@@ -38,8 +39,10 @@ def inherited(source: Dataset) -> dict[str, Value]:
             values[keyword] = verbatim(source, keyword)
     for keyword, fields in _ISSUERS.items():
         values[keyword] = _copy_of_item(source, keyword, fields)
+    in_utf8 = _needs_utf8(source, values)
+    values = _to_utf8(source, values) if in_utf8 else values
     values |= {
-        "SpecificCharacterSet": _character_set(source),
+        "SpecificCharacterSet": "ISO_IR 192" if in_utf8 else _character_set(source),
         "PatientBirthDate": valid_date(text(source, "PatientBirthDate")),
         "PatientAge": valid_age(text(source, "PatientAge")),
         "PatientSex": valid_sex(text(source, "PatientSex")),
@@ -57,6 +60,27 @@ def _copy_of_item(
         if copy := {field: value for field in fields if (value := verbatim(item, field))}:
             return [copy]
     return []
+
+
+def _needs_utf8(source: Dataset, values: Mapping[str, Value]) -> bool:
+    """Say whether a character holds the byte of a delimiter, and all the text decodes cleanly.
+
+    Japanese and Chinese encodings have such characters, common ones among them, and many
+    parsers cut a name in two there.
+    """
+    texts = [(v, decode(v, k, source)) for k, v in values.items() if isinstance(v, bytes)]
+    hidden = any(raw.count(each) > said.count(chr(each)) for raw, said in texts for each in b"\\^=")
+    return hidden and not any("\ufffd" in said or "\x1b" in said for _, said in texts)
+
+
+def _to_utf8(source: Dataset, values: Mapping[str, Value]) -> dict[str, Value]:
+    converted = dict(values)
+    for keyword, value in values.items():
+        if isinstance(value, bytes):
+            converted[keyword] = decode(value, keyword, source).encode()
+        elif isinstance(value, list):
+            converted[keyword] = [_to_utf8(source, item) for item in value]
+    return converted
 
 
 def _character_set(source: Dataset) -> str:
