@@ -51,9 +51,10 @@ def _print_table(answers: Iterable[dict[str, Any]], count: int) -> set[str]:
     from rich.table import Column, Table
     from rich.text import Text
 
-    from cxr_node.results.wording import headline
+    from cxr_node.results.verdict import triage_score
+    from cxr_node.results.wording import DISCLAIMER, headline, percent
 
-    scores = [Column(name, justify="right") for name in ("Pneumonia", "COVID-19")]
+    scores = [Column(name, justify="right") for name in ("Pneumonia score", "COVID-19 score")]
     table = Table(Column("File", overflow="fold"), "Result", *scores, box=None, pad_edge=False)
     statuses, version = set(), None
     with progress_bar("Analysing") as advance:
@@ -62,9 +63,8 @@ def _print_table(answers: Iterable[dict[str, Any]], count: int) -> set[str]:
             if answer["status"] == "analysed":
                 version = answer["model_version"]
                 result = Text(headline(answer["finding"]), "bold red" if answer["flagged"] else "")
-                table.add_row(
-                    path, result, *(f"{answer['scores'][k]:.2f}" for k in ("pneumonia", "covid19"))
-                )
+                shown = triage_score(answer["scores"]), answer["scores"]["covid19"]
+                table.add_row(path, result, *map(percent, shown))
             else:
                 table.add_row(
                     path, Text(f"{answer['status'].capitalize()}: {answer['reason']}", "yellow")
@@ -75,6 +75,6 @@ def _print_table(answers: Iterable[dict[str, Any]], count: int) -> set[str]:
     console.print(table)
     if version:
         console.print(
-            Text(f"Model version {version}. Unverified; not from a cleared medical device.", "dim")
+            Text(f"Model version {version}. {DISCLAIMER}", "dim")
         )
     return statuses

@@ -16,39 +16,39 @@ log = logging.getLogger(__name__)
 
 def serve(config: ConfigFile = None) -> None:
     """Run the whole node in this process."""
-    stop, site = _stop_on_signal(), open_site(config)
+    stop, site = stop_on_signal(), open_site(config)
     from cxr_admin_ui.server import serving
     from cxr_worker.service import receiving, working
 
     with serving(*site), working(*site) as wake, receiving(*site, wake):
-        _run_until(stop)
+        run_until(stop)
 
 
 def listen(config: ConfigFile = None) -> None:
     """Run only the DICOM listener."""
-    stop, site = _stop_on_signal(), open_site(config)
+    stop, site = stop_on_signal(), open_site(config)
     from cxr_worker.service import receiving
 
     with receiving(*site):
-        _run_until(stop)
+        run_until(stop)
 
 
 def work(config: ConfigFile = None) -> None:
     """Run only a worker, which analyses images and delivers results."""
-    stop, site = _stop_on_signal(), open_site(config)
+    stop, site = stop_on_signal(), open_site(config)
     from cxr_worker.service import working
 
     with working(*site):
-        _run_until(stop)
+        run_until(stop)
 
 
 def web(config: ConfigFile = None) -> None:
     """Run only the web server."""
-    stop, site = _stop_on_signal(), open_site(config)
+    stop, site = stop_on_signal(), open_site(config)
     from cxr_admin_ui.server import serving
 
     with serving(*site):
-        _run_until(stop)
+        run_until(stop)
 
 
 def doctor(config: ConfigFile = None) -> None:
@@ -68,7 +68,7 @@ def doctor(config: ConfigFile = None) -> None:
     raise typer.Exit(0 if healthy else 1)
 
 
-def health(role: Literal["listener", "worker", "web"], config: ConfigFile = None) -> None:
+def health(role: Literal["listener", "worker", "web", "trainer"], config: ConfigFile = None) -> None:
     """Exit with 0 if this host runs a sound process in this role. For container health checks."""
     from cxr_node.settings import load_settings
     from cxr_node.store.database import Database
@@ -90,14 +90,14 @@ def backup(
     typer.echo(f"backed up to {folder}")
 
 
-def _stop_on_signal() -> threading.Event:
+def stop_on_signal() -> threading.Event:
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
     return stop
 
 
-def _run_until(stop: threading.Event) -> None:
+def run_until(stop: threading.Event) -> None:
     gc.freeze()  # What start-up loaded stays, and full collections need not walk it again.
     log.info("cxr-triage is running")
     stop.wait()

@@ -11,6 +11,7 @@ from alembic.migration import MigrationContext
 from sqlalchemy import delete, text, update
 from sqlalchemy.exc import DatabaseError
 
+import cxr_node.store.admin_tables  # noqa: F401
 from cxr_node.faults import SetupError
 from cxr_node.settings import WorkerSettings
 from cxr_node.status import Status
@@ -31,8 +32,6 @@ def store(stored_site):
 
 
 def test_the_migrations_build_the_tables_that_the_code_describes(store):
-    import cxr_admin_ui.app  # noqa: F401  It brings in every module that has tables.
-
     with store.db.read() as session:
         assert (
             compare_metadata(MigrationContext.configure(session.connection()), Table.metadata) == []

@@ -101,9 +101,10 @@ class Triton(Process):
             "--allow-http=false",
             "--allow-metrics=false",
         ]
+        libraries = home.parents[1] / "nvidia_pytriton.libs"
         variables = {
             "PATH": f"{environment / 'bin'}:{os.environ['PATH']}",
-            "LD_LIBRARY_PATH": sysconfig.get_config_var("LIBDIR"),
+            "LD_LIBRARY_PATH": f"{sysconfig.get_config_var('LIBDIR')}:{libraries}",
             "TMPDIR": str(folder),
         }
         super().__init__(command, folder / "triton.log", self._answers, env=os.environ | variables)

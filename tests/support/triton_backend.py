@@ -16,10 +16,10 @@ OUTPUTS = ["logits", "cam"]
 
 
 class TritonPythonModel:
-    def initialize(self, args):
+    def initialize(self, _):
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
-        graph = Path(triton.get_model_dir()) / args["model_version"] / "model.onnx"
+        graph = Path(triton.get_model_dir()) / "model.onnx"
         self.session = onnxruntime.InferenceSession(graph, options)
 
     def execute(self, requests):

@@ -75,7 +75,7 @@ def test_an_image_with_no_study_fails_visibly(node):
 def test_the_same_image_in_another_encoding_gets_no_second_set(node):
     image = radiograph()
     first, _ = outcome(node, image)
-    image.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
+    image.compress(uid.RLELossless, generate_instance_uid=False)
     second, results = outcome(node, image)
     assert (second.status, second.reason) == (Status.IGNORED, f"the same image as case {first.id}")
     assert len(results) == 2

@@ -87,6 +87,7 @@ def consuming(url: str, analyse_next: Callable[[], bool], threads: int) -> Itera
                 pass
 
     app.task(name=_TASK, shared=False)(analyse)
+    app.set_default()  # It is where the pool's threads look tasks up.
     # Threads share one copy of the models, and leave no inherited connection to a forked child.
     worker = app.WorkController(
         hostname=f"cxr-triage@{socket.gethostname()}",

@@ -42,7 +42,7 @@ def labelled_cases(store: Store) -> list[Example]:
             example = _described(
                 Example(store.spool.path(case.image or ""), case.label or "", ""), case
             )
-            place = int(patient_key(example.patient), 16) % len(_SPLITS)
+            place = int(patient_key(example.patient or case.study_uid), 16) % len(_SPLITS)
             examples.append(replace(example, split=_SPLITS[place]))
     if not examples:
         raise SetupError("the node has no labelled cases")
@@ -63,7 +63,7 @@ def _described(example: Example, facts: Header | Case) -> Example:
     return replace(
         example,
         # Without the issuer: taking two patients for one is safe, and the reverse would leak.
-        patient=example.patient or facts.patient_id or facts.study_uid,
+        patient=example.patient or facts.patient_id,
         source=example.source or facts.device,
         view=example.view or parse_view(facts.view),
         age_group=example.age_group or age_group,

@@ -25,6 +25,7 @@ class Role(StrEnum):
     LISTENER = "listener"
     WORKER = "worker"
     WEB = "web"
+    TRAINER = "trainer"
 
 
 def check_disk(settings: Settings, store: Store) -> None:
