@@ -12,27 +12,30 @@ import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import ColumnElement, func, select
+from sqlalchemy import ColumnElement, bindparam, case, func, select
 from sqlalchemy.orm import Session
 
+from cxr_admin_ui.pacing import Pacer
 from cxr_models.classes import CLASSES
 from cxr_node.header import ADULT_AGE
 from cxr_node.status import Status
 from cxr_node.store import audit
 from cxr_node.store.database import Database
-from cxr_node.store.tables import AuditEntry, Case, Delivery
+from cxr_node.store.tables import AuditEntry, Case, now
 
 Mask: TypeAlias = NDArray[np.bool_]
 Column: TypeAlias = NDArray[Any]
 
 STATUSES = {status: number for number, status in enumerate(Status, 1)}
 LABELS = {None: 0} | {label: number for number, label in enumerate(CLASSES, 1)}
-_BATCH = 5000
+_BATCH = 2000
+_TIMED = timedelta(days=2)
 _UNSAVED_ENTRIES = 20_000
 
 
@@ -49,7 +52,7 @@ class Facts:
     backfilled: Column
     day: Column  #: the ordinal of the local date of receipt
     received: Column  #: Unix time
-    seconds: Column  #: from receipt to the first delivery or, with none, to the outcome
+    seconds: Column  #: of recent cases, to the first delivery or, with none, to the outcome
     score: Column
     covid19_score: Column
     sender: Column  #: a place in `names`, as are the next two
@@ -90,32 +93,33 @@ class CaseIndex:
     def __init__(self, db: Database, file: Path) -> None:
         self._db, self._file = db, file
         self._lock = threading.Lock()
-        self._reached: int | None = None  # In the audit trail.
-        self._saved = 0
-        self._clear()
+        self._pacer = Pacer(db)
+        self._facts, self._length = Facts(*(np.zeros(1, kind) for kind in _TYPES.split())), 1
+        self.names, self._places = [""], {"": 0}
+        self._opened = False
+        self._scanned = 0  # Every case up to this one has been read.
+        self._reached = self._saved = 0  # In the audit trail.
 
     def facts(self) -> Facts:
         """Every case, as of now. Read-only to the caller."""
         with self._lock, self._db.read() as session:
-            end = audit.length(session)
-            if self._reached is None and not self._load(session):
-                self._rebuild(session)
-                self._reached = end
-            assert self._reached is not None
-            while self._reached < end:
-                stop = min(self._reached + _BATCH, end)
-                lately = AuditEntry.id.between(self._reached + 1, stop)
-                self._read(session, Case.id.in_(select(AuditEntry.case_id).where(lately)))
-                self._reached = stop
+            while self._advance(session):
+                pass
             return self._facts[: self._length]
 
-    def keep_up(self) -> None:
-        """For a background thread, so that no page has much to catch up on."""
-        self.facts()
-        if (self._reached or 0) - self._saved < _UNSAVED_ENTRIES:
-            return
+    def keep_up(self) -> bool:
+        """For a background thread, so that no page has much to catch up on. True while behind."""
         with self._lock, self._db.read() as session:
-            facts, reached = self._facts[: self._length], self._reached or 0
+            behind = self._advance(session)
+        if behind:
+            self._pacer.give_way()
+        elif self._reached - self._saved >= _UNSAVED_ENTRIES:
+            self._save()
+        return behind
+
+    def _save(self) -> None:
+        with self._lock, self._db.read() as session:
+            facts, reached = self._facts[: self._length], self._reached
             about = json.dumps([reached, _stamp(session, reached), self.names])
             draft = self._file.with_name(f"{self._file.name}.{uuid.uuid4().hex}")
             try:
@@ -133,14 +137,23 @@ class CaseIndex:
     def names_in(self, column: Column) -> list[str]:
         return sorted(self.names[place] for place in np.flatnonzero(np.bincount(column)) if place)
 
-    def _clear(self) -> None:
-        self._facts, self._length = Facts(*(np.zeros(1, kind) for kind in _TYPES.split())), 1
-        self.names, self._places = [""], {"": 0}
-
-    def _rebuild(self, session: Session) -> None:
-        self._clear()
-        for start in range(0, (session.scalar(select(func.max(Case.id))) or 0) + 1, _BATCH):
-            self._read(session, Case.id.between(start, start + _BATCH - 1))
+    def _advance(self, session: Session) -> bool:
+        """Read a batch of new cases and one of changed ones. Return whether more are left."""
+        end, newest = audit.length(session), session.scalar(select(func.max(Case.id))) or 0
+        if not self._opened:
+            if not self._load(session):
+                self._reached = end  # Reading every case covers all that has happened so far.
+            self._opened = True
+        if self._scanned < newest:
+            stop = min(self._scanned + _BATCH, newest)
+            self._read(session, Case.id.between(self._scanned + 1, stop))
+            self._scanned = stop
+        if self._reached < end:
+            stop = min(self._reached + _BATCH, end)
+            lately = AuditEntry.id.between(self._reached + 1, stop)
+            self._read(session, Case.id.in_(select(AuditEntry.case_id).where(lately)))
+            self._reached = stop
+        return self._scanned < newest or self._reached < end
 
     def _load(self, session: Session) -> bool:
         """Take the file's word only if it was made from this very trail, in this time zone."""
@@ -151,12 +164,12 @@ class CaseIndex:
                 self._facts = Facts(**{each.name: saved[each.name] for each in fields(Facts)})
                 self._length, self.names = len(self._facts), names
                 self._places = {name: place for place, name in enumerate(names)}
-                self._reached = self._saved = reached
+                self._scanned, self._reached, self._saved = self._length - 1, reached, reached
                 return True
         return False
 
     def _read(self, session: Session, which: ColumnElement[bool]) -> None:
-        rows = session.execute(_QUERY.where(which)).all()
+        rows = session.connection().execute(_QUERY.where(which), {"since": now() - _TIMED}).all()
         if not rows:
             return
         ids = [row.id for row in rows]
@@ -194,11 +207,14 @@ class CaseIndex:
         return self._places[name]
 
 
-_FIRST_DELIVERY = (
-    select(Delivery.delivered_at)
-    .where(Delivery.case_id == Case.id)
-    .order_by(Delivery.delivered_at.asc().nulls_last())
-    .limit(1)
+def _first_time(action: str) -> ColumnElement[Any]:
+    """From the trail, since a resend or a second analysis overwrites the times in other tables."""
+    return func.min(case((AuditEntry.action == action, AuditEntry.at)))
+
+
+_FIRST_RESULT = (
+    select(func.coalesce(_first_time("delivered"), _first_time(Status.ANALYSED)))
+    .where(AuditEntry.case_id == Case.id)
     .scalar_subquery()
 )
 _QUERY = select(
@@ -210,7 +226,7 @@ _QUERY = select(
     Case.age_years,
     Case.backfilled,
     Case.received_at,
-    func.coalesce(_FIRST_DELIVERY, Case.finished_at),
+    case((Case.received_at > bindparam("since"), _FIRST_RESULT)),
     Case.pneumonia_score,
     Case.covid19_score,
     Case.caller,

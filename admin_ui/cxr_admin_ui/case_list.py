@@ -1,7 +1,7 @@
 """Which cases a list holds, and in what order: by day, and flagged first within each."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,7 +13,7 @@ from cxr_admin_ui.case_index import CaseIndex, Column, Facts, Mask
 from cxr_admin_ui.inputs import Day, Id, Input, Words
 from cxr_node.faults import SetupError
 from cxr_node.status import Status
-from cxr_node.store.tables import Case
+from cxr_node.store.tables import Case, Delivery, DeliveryState
 
 OUTCOMES = {
     "flagged": "Flagged",
@@ -40,6 +40,8 @@ class CaseFilter(Input):
     version: Words | None = None
     models: Literal["agree", "disagree"] | None = None
     reviewed: Literal["no", "yes", "agreed", "disagreed"] | None = None
+    delivery: Literal["unfinished", "failing"] | None = None
+    origin: Literal["live", "backfill"] | None = None
     order: Literal["flagged", "newest"] = "flagged"
     search: Words | None = None
     after: Id | None = None  #: the key of the last case of the page before
@@ -98,17 +100,33 @@ def matching(session: Session, index: CaseIndex, facts: Facts, wanted: CaseFilte
         mask &= (facts.label > 0) == (wanted.reviewed == "yes")
     elif wanted.reviewed:
         mask &= facts.judged & ((facts.flagged == facts.diseased) == (wanted.reviewed == "agreed"))
+    if wanted.origin:
+        mask &= facts.backfilled == (wanted.origin == "backfill")
+    if wanted.delivery:
+        due = select(Delivery.case_id).where(Delivery.due_at.is_not(None))
+        due = due.where(Delivery.error.is_not(None)) if wanted.delivery == "failing" else due
+        mask &= _only(facts, session.connection().scalars(due))
     if wanted.search:
-        found = np.zeros_like(mask)
-        found[[each for each in _search(session, wanted.search) if each < len(found)]] = True
-        mask &= found
+        mask &= _only(facts, _search(session, wanted.search))
     return mask
+
+
+def _only(facts: Facts, ids: Iterable[int]) -> Mask:
+    found, places = np.zeros(len(facts), np.bool_), np.fromiter(ids, np.int64)
+    found[places[places < len(found)]] = True
+    return found
 
 
 def listing(session: Session, index: CaseIndex, wanted: CaseFilter) -> Listing:
     facts = index.facts()
     ids = np.flatnonzero(matching(session, index, facts, wanted))
     return Listing(keys_of(facts, ids, wanted))
+
+
+def failing_among(session: Session, cases: list[Case]) -> set[int]:
+    """Those with a result that could not be delivered."""
+    own = select(Delivery).where(Delivery.case_id.in_([case.id for case in cases]))
+    return {each.case_id for each in session.scalars(own) if each.state is DeliveryState.FAILING}
 
 
 def cases_of(session: Session, keys: list[int]) -> list[Case]:
@@ -153,7 +171,7 @@ def _with_outcome(facts: Facts, outcome: str) -> Mask:
 
 
 def _search(session: Session, term: str) -> list[int]:
-    """A whole patient ID, accession number or study UID, or the start of a name."""
+    """A whole patient ID, accession number or study UID, the start of a name, or `#case`."""
     exact = {term, term.upper(), term.lower()}
     # "Doe, Jane" and "doe jane" for DOE^JANE, and "van der Berg" as it is.
     names = {term, re.sub(r"\s*,\s*", "^", term), re.sub(r"\s+", "^", term, count=1)}
@@ -167,6 +185,8 @@ def _search(session: Session, term: str) -> list[int]:
     conditions: list[ColumnElement[bool]] = [
         column.in_(exact) for column in (Case.patient_id, Case.accession, Case.study_uid)
     ]
+    if number := re.fullmatch(r"(?:#|case )([0-9]{1,18})", term.lower()):
+        conditions.append(Case.id == int(number[1]))
     postgresql = session.get_bind().dialect.name == "postgresql"
     at_least, less = ("~>=~", "~<~") if postgresql else (">=", "<")  # By bytes, as is the index.
     for spelling in spellings:

@@ -81,8 +81,10 @@ def _day(day: date) -> str:
     return f"{day.day} {day:%b}"
 
 
-def stacked(legend: dict[str, str], counts: Mapping[date, Sequence[int]], width: int) -> Chart:
-    chart = Chart(max(map(sum, counts.values())), width=width, legend=legend)
+def stacked(
+    legend: dict[str, str], counts: Mapping[date, Sequence[int]], width: int, height: int
+) -> Chart:
+    chart = Chart(max(map(sum, counts.values())), width=width, height=height, legend=legend)
     chart.label_days(list(counts))
     for place, (day, parts) in enumerate(counts.items()):
         named = (f"{n:,} {name.lower()}" for n, name in zip(parts, legend.values(), strict=True))

@@ -7,9 +7,11 @@ from datetime import datetime
 
 from flask import Response
 
+from cxr_admin_ui.pacing import Pacer
+from cxr_admin_ui.site import site
 from cxr_node.store.tables import now
 
-_CHUNK_CHARACTERS = 64 << 10
+_CHUNK_CHARACTERS = 256 << 10
 
 
 def cell(value: object) -> object:
@@ -23,6 +25,8 @@ def cell(value: object) -> object:
 
 
 def download(name: str, header: Sequence[str], rows: Iterable[Iterable[object]]) -> Response:
+    pacer = Pacer(site.db)
+
     def chunks() -> Iterator[str]:
         text = io.StringIO()
         text.write("\N{ZERO WIDTH NO-BREAK SPACE}")  # Excel reads UTF-8 only after this mark.
@@ -35,6 +39,7 @@ def download(name: str, header: Sequence[str], rows: Iterable[Iterable[object]])
                 yield text.getvalue()
                 text.seek(0)
                 text.truncate()
+                pacer.give_way()
         yield text.getvalue()
 
     attachment = f"attachment; filename={name}-{now().astimezone():%Y-%m-%d}.csv"

@@ -104,8 +104,8 @@ def over_time(facts: Facts, days: int, step: int = 1) -> dict[date, Tally]:
 
 def time_to_result(facts: Facts) -> tuple[float, float] | None:
     """The median and the 95th percentile, in seconds."""
-    seconds = facts.seconds[facts.analysed]
+    seconds = facts.seconds[facts.analysed & ~np.isnan(facts.seconds)]
     if not len(seconds):
         return None
-    median, slow = np.nanquantile(seconds, [0.5, 0.95])
+    median, slow = np.quantile(seconds, [0.5, 0.95])
     return float(median), float(slow)

@@ -16,6 +16,7 @@ from cxr_node.store.tables import Delivery, DestinationHealth, Job, Priority, no
 from cxr_worker import health, model_jobs
 
 _LATE = timedelta(minutes=5)
+_LATEST_DELIVERIES = 10_000
 _PARTS = {health.Role.LISTENER: "Listener", health.Role.WORKER: "Inference"}
 
 
@@ -24,8 +25,14 @@ class Part:
     name: str
     detail: str
     error: str | None
+
+
+@dataclass(frozen=True)
+class Outbox(Part):
+    last_sent: datetime | None = None  #: if it had any of the latest results
     waiting: int = 0
-    oldest: datetime | None = None
+    oldest: datetime | None = None  #: of those waiting
+    awaiting_commitment: int = 0
 
 
 @dataclass(frozen=True)
@@ -39,7 +46,7 @@ class Alert:
 @dataclass(frozen=True)
 class NodeStatus:
     parts: list[Part]
-    destinations: list[Part]
+    destinations: list[Outbox]
     backlog: int
     oldest_waiting: datetime | None
     free_bytes: int
@@ -61,10 +68,12 @@ def node_status() -> NodeStatus:
         live = Job.priority < Priority.BACKGROUND
         oldest = session.scalar(select(func.min(Job.created_at)).where(live))
         last_jobs = model_jobs.latest(session, 1)
-    alerts = [
-        Alert("error", f"{part.name} is failing", sentence(part.error))
-        for part in (*parts, *destinations)
-        if part.error
+    alerts = [Alert("error", f"{p.name} is failing", sentence(p.error)) for p in parts if p.error]
+    undelivered = url_for("cases.index", delivery="unfinished")
+    alerts += [
+        Alert("error", f"Results are not reaching {each.name}", sentence(each.error), undelivered)
+        for each in destinations
+        if each.error
     ]
     if oldest and now() - oldest > _LATE:
         wait = duration((now() - oldest).total_seconds())
@@ -101,19 +110,32 @@ def drift_alerts(version: str) -> list[Alert]:
     return alerts
 
 
-def _destinations(session: Session) -> list[Part]:
-    due = select(Delivery.destination, func.count(), func.min(Delivery.created_at))
+def _destinations(session: Session) -> list[Outbox]:
+    stored = Delivery.asked_at.is_not(None) & Delivery.error.is_(None)
+    due = select(
+        Delivery.destination,
+        func.count().filter(~stored),
+        func.min(Delivery.created_at).filter(~stored),
+        func.count().filter(stored),
+    )
     rows = session.execute(due.where(Delivery.due_at.is_not(None)).group_by(Delivery.destination))
-    waiting = {name: (count, oldest) for name, count, oldest in rows}
+    waiting = {name: queue for name, *queue in rows}
+    latest = select(Delivery.destination, Delivery.delivered_at).order_by(Delivery.id.desc())
+    sent = latest.limit(_LATEST_DELIVERIES).subquery().c
+    last = select(sent.destination, func.max(sent.delivered_at)).group_by(sent.destination)
+    last_sent = dict(session.execute(last).tuples().all())
     errors = {each.name: each.error for each in session.scalars(select(DestinationHealth))}
     parts = [
-        Part(
+        Outbox(
             each.name,
             f"{each.protocol}, {each.address}",
             errors.get(each.name),
-            *waiting.pop(each.name, (0, None)),
+            last_sent.get(each.name),
+            *waiting.pop(each.name, ()),
         )
         for each in site.settings.recipients
     ]
     gone = "results are waiting for it, but it is no longer in the configuration"
-    return parts + [Part(name, "Not configured", gone, *queue) for name, queue in waiting.items()]
+    return parts + [
+        Outbox(name, "Not configured", gone, None, *queue) for name, queue in waiting.items()
+    ]

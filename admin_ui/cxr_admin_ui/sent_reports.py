@@ -1,9 +1,13 @@
-"""A Structured Report as it was sent, read back from its own file."""
+"""Reports and messages as they were sent, read back from their own bytes."""
 
+import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydicom import Dataset, dcmread
+
+from cxr_node.settings.notices import HL7_CHARACTER_SETS
 
 
 @dataclass(frozen=True)
@@ -12,14 +16,38 @@ class Item:
     value: str
     children: list["Item"]
 
+    def walk(self) -> Iterator["Item"]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
 
-def read_report(path: Path) -> Item | None:
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    summary: str  #: its own words for a reader, which lie deep in `content`
+    content: list[Item]
+
+
+def read_message(message: bytes) -> str:
+    """An HL7 message with a segment to a line, or a webhook's JSON with a value to a line."""
+    if not message.startswith(b"MSH"):
+        return json.dumps(json.loads(message), indent=2, ensure_ascii=False)
+    fields = message.partition(b"\r")[0].decode(errors="replace").split("|")
+    encoding = next(
+        (HL7_CHARACTER_SETS[f] for f in fields[17:] if f in HL7_CHARACTER_SETS), "utf-8"
+    )
+    return message.decode(encoding, errors="replace").replace("\r", "\n")
+
+
+def read_report(path: Path) -> Report | None:
     try:
         report = dcmread(path, stop_before_pixels=True)
     except FileNotFoundError:
         return None
     root = _item(report)
-    return Item(root.name, str(report.get("SeriesDescription", "")), root.children)
+    summary = next((each.value for each in root.walk() if each.name == "Narrative Summary"), "")
+    return Report(str(report.get("SeriesDescription", "")), summary, root.children)
 
 
 def _item(content: Dataset) -> Item:

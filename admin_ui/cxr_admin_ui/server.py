@@ -6,6 +6,7 @@ import ssl
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import count
 from typing import Any
 
 from cheroot.ssl.builtin import BuiltinSSLAdapter
@@ -22,7 +23,7 @@ from cxr_worker.model_jobs_supervisor import Supervisor
 
 log = logging.getLogger(__name__)
 
-_INDEX_INTERVAL_SECONDS = 30
+_INDEX_SECONDS = 10
 
 
 class _Server(Server):
@@ -57,10 +58,16 @@ def serving(settings: Settings, store: Store) -> Iterator[None]:
         stack.callback(server.stop)
         _announce(web, store)
         stack.enter_context(beating(store, Role.WEB))
-        stack.enter_context(Loop("case index", site.index.keep_up, _INDEX_INTERVAL_SECONDS))
+        stack.enter_context(_indexing(site))
         if web.run_jobs:
             stack.enter_context(supervisor.loop)
         yield
+
+
+def _indexing(site: Site) -> Loop:
+    """Its first turn is left out, so that nothing delays the listener's start."""
+    turns = count()
+    return Loop("case index", lambda: next(turns) > 0 and site.index.keep_up(), _INDEX_SECONDS)
 
 
 def _tls(web: WebSettings) -> _Tls:

@@ -1,27 +1,39 @@
 """`make demo`: a real chest goes through a real node, to a receiver that stands in for the PACS."""
 
+import argparse
+import os
 import queue
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from importlib.resources import files
 from pathlib import Path
 
 from PIL import Image
 from pydicom import Dataset, dcmread
-from pydicom.data import get_testdata_file
 from pynetdicom import AE, evt
+from sqlalchemy import select
 
 from cxr_node.logs import configure_logging
+from cxr_node.results import wording
+from cxr_node.settings import load_settings
 from cxr_node.sop_classes import RESULT_CLASSES
+from cxr_node.store import policies, users
+from cxr_node.store.database import Database
+from cxr_node.store.tables import Case
 
 _PATIENCE_SECONDS = 120
+_UNATTENDED_SECONDS = 60
+_DATA = "demo-node"
 _CONFIG = """\
-data_dir = "data"
+data_dir = "{data}"
 
 [listener]
 port = {listener}
@@ -37,42 +49,81 @@ port = {pacs}
 ae_title = "PACS"
 """
 
+_say = partial(print, flush=True)  # A script that stops the demo has still had every line.
 
-def main(folder: Path) -> None:
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument(
+        "--wait",
+        type=float,
+        metavar="SECONDS",
+        default=None if sys.stdout.isatty() else _UNATTENDED_SECONDS,
+        help="Stop if nobody has used the link by then. "
+        f"Default: never at a terminal, else {_UNATTENDED_SECONDS}.",
+    )
+    options = parser.parse_args()
     configure_logging()
-    shutil.rmtree(folder / "data", ignore_errors=True)  # Else the chest would count as a repeat.
-    folder.mkdir(exist_ok=True)
-    ports = _free_ports("listener", "web", "pacs")
-    config = folder / "node.toml"
-    config.write_text(_CONFIG.format(**ports))
-    chest = dcmread(str(get_testdata_file("RG1_UNCR.dcm")))
-    log = folder / "node.log"
-    with _receiver(ports["pacs"]) as received, _node(config, log) as node:
-        print(f"Starting the node with {config} and pushing a chest X-ray to it...")
-        _push(chest, ports["listener"], node)
-        results = [received.get(timeout=_PATIENCE_SECONDS) for _ in range(2)]
-        heatmap, report = sorted(results, key=lambda result: result.Modality == "SR")
-        report.save_as(folder / "report.dcm", enforce_file_format=True)
-        heatmap.save_as(folder / "heatmap.dcm", enforce_file_format=True)
-        Image.fromarray(heatmap.pixel_array).save(folder / "heatmap.png")
-        print(f"\nThe PACS received: {report.SeriesDescription}")
-        print(f"  Structured Report  {folder / 'report.dcm'}")
-        print(f"  Heatmap            {folder / 'heatmap.png'} (sent as heatmap.dcm)")
-        # A leg too, to show what becomes of an image that is not a chest.
-        _push(dcmread(str(get_testdata_file("RG3_UNCR.dcm"))), ports["listener"], node)
-        if sys.stdin.isatty() and sys.stdout.isatty():
-            _stay_up(node, log)
-        else:
-            program = Path(sys.executable).with_name("cxr-triage")
-            print(f"\nFor the admin UI, run: {program} serve --config {config}")
-
-
-def _stay_up(node: subprocess.Popen[bytes], log: Path) -> None:
-    (link,) = re.findall(r"http\S+/welcome/\S+", log.read_text())
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the node stops too.
+    for name in [name for name in os.environ if name.upper().startswith("CXR_TRIAGE_")]:
+        del os.environ[name]  # They could point the demo at a real node's database or PACS.
     with suppress(KeyboardInterrupt):
-        print(f"\nOpen this link, choose a name and a password, and see the cases:\n  {link}")
-        print("Press Ctrl-C to stop.", flush=True)
-        node.wait()
+        _run(options.folder, options.wait)
+
+
+def _run(folder: Path, wait: float | None) -> None:
+    shutil.rmtree(folder / _DATA, ignore_errors=True)  # Else the chest would count as a repeat.
+    folder.mkdir(parents=True, exist_ok=True)
+    config, log = folder / "node.toml", folder / "node.log"
+    ports = _free_ports("listener", "web", "pacs")
+    config.write_text(_CONFIG.format(data=_DATA, **ports))
+    with _receiver(ports["pacs"]) as received, _node(config, log) as node:
+        _say(f"Starting a node with {config} and pushing a chest X-ray to it...")
+        _push("RG1_UNCR.dcm", ports["listener"], node)
+        try:
+            results = [received.get(timeout=_PATIENCE_SECONDS) for _ in range(2)]
+        except queue.Empty:
+            sys.exit(f"The node sent no result: see {log}.")
+        db = Database(load_settings(config))
+        _show(results, db, folder)
+        _push("RG3_UNCR.dcm", ports["listener"], node)  # A leg, to show what becomes of one.
+        (link,) = re.findall(r"http\S+/welcome/\S+", log.read_text())
+        _say(f"\nOpen this link, choose a name and a password, and see the cases:\n  {link}")
+        if wait is None:
+            _say("Press Ctrl-C to stop.")
+        elif not _is_used_within(wait, db):
+            program = Path(sys.executable).with_name("cxr-triage")
+            _say(f"Stopped. To open the UI later: {program} serve --config {config}")
+            return
+        if node.wait():
+            sys.exit(f"The node stopped: see {log}.")
+
+
+def _show(results: list[Dataset], db: Database, folder: Path) -> None:
+    heatmap, report = sorted(results, key=lambda result: result.Modality == "SR")
+    report.save_as(folder / "report.dcm", enforce_file_format=True)
+    heatmap.save_as(folder / "heatmap.dcm", enforce_file_format=True)
+    Image.fromarray(heatmap.pixel_array).save(folder / "heatmap.png")
+    with db.read() as session:
+        score = session.scalars(select(Case.pneumonia_score + Case.covid19_score)).one()
+        threshold = policies.current(session).flag_threshold
+    _say(f"\nThe PACS received: {report.SeriesDescription}")
+    _say(f"  Pneumonia score    {wording.percent(score or 0)} (flagged from {threshold:.1%})")
+    _say(f"  Structured Report  {folder / 'report.dcm'}")
+    _say(f"  Heatmap            {folder / 'heatmap.png'} (sent as heatmap.dcm)")
+
+
+def _is_used_within(seconds: float, db: Database) -> bool:
+    _say(f"The demo stops in {seconds:g} s unless the link is used.")
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with db.read() as session:
+            if users.has_admin(session):
+                _say("The link was used, so the demo stays up until it is stopped.")
+                return True
+        time.sleep(0.25)
+    return False
 
 
 def _free_ports(*names: str) -> dict[str, int]:
@@ -112,7 +163,9 @@ def _node(config: Path, log: Path) -> Iterator[subprocess.Popen[bytes]]:
             node.terminate()
 
 
-def _push(image: Dataset, port: int, node: subprocess.Popen[bytes]) -> None:
+def _push(sample: str, port: int, node: subprocess.Popen[bytes]) -> None:
+    # From the pydicom-data package itself: pydicom's own look-up may go to the network.
+    image = dcmread(str(files("data_store") / "data" / sample))
     ae = AE("PACS")
     ae.add_requested_context(image.SOPClassUID, image.file_meta.TransferSyntaxUID)
     deadline = time.monotonic() + _PATIENCE_SECONDS
@@ -125,4 +178,4 @@ def _push(image: Dataset, port: int, node: subprocess.Popen[bytes]) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main()

@@ -16,7 +16,7 @@ from cxr_admin_ui.access import for_admins, for_reviewers, for_viewers, is_refre
 from cxr_admin_ui.case_list import CaseFilter
 from cxr_admin_ui.formats import FILTERS
 from cxr_admin_ui.inputs import Verdict
-from cxr_admin_ui.sent_reports import read_report
+from cxr_admin_ui.sent_reports import read_message, read_report
 from cxr_admin_ui.site import found, site
 from cxr_admin_ui.views.cases import spelled_out
 from cxr_node.delivery import outbox
@@ -109,7 +109,7 @@ def result(case_id: int, result_id: int) -> str:
     case, sent = viewed(case_id), _result(case_id, result_id)
     is_report = sent.kind in _REPORTS
     report = read_report(site.store.spool.path(sent.file)) if sent.file and is_report else None
-    message = (sent.message or b"").decode(errors="replace").replace("\r", "\n")
+    message = sent.message and read_message(sent.message)
     return render_template("result.html", case=case, result=sent, report=report, message=message)
 
 
@@ -174,8 +174,10 @@ def queue_again(case_id: int, what: str) -> str:
         if policies.current(session).silent:
             raise SetupError("silent mode is on, so nothing is sent")
         if not outbox.resend(session, case_id, visitor.actor):
-            raise SetupError("this case has no result to send again")
-        return "Its latest results are being sent again."
+            raise SetupError(
+                "nothing is left to send again: its files are gone, or it had only messages"
+            )
+        return "Its latest results are being sent again. A message that arrived is not repeated."
 
 
 def _result(case_id: int, result_id: int) -> Result:

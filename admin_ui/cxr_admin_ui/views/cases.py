@@ -25,7 +25,7 @@ FIELDS = (
     *("id", "received_at", "caller", "device", "patient_name", "patient_id", "issuer"),
     *("accession", "study_uid", "sop_instance_uid", "study_date", "view", "sex", "age_years"),
     *("status", "reason", "flagged", "finding", "pneumonia_score", "covid19_score"),
-    *("models_disagree", "model_version", "label"),
+    *("models_disagree", "model_version", "label", "backfilled"),
 )
 _SEARCHES_KEPT = 6
 
@@ -49,10 +49,12 @@ def index() -> str:
         rest = matches.below(wanted.after)
         keys = rest.first(PAGE)
         cases = case_list.cases_of(session, keys)
+        failing = case_list.failing_among(session, cases)
     facts = site.index.facts()
     return render_template(
         "cases.html",
         cases=cases,
+        failing=failing,
         wanted=spelled,
         problem=problem,
         arguments=wanted.model_copy(update={"after": None}).as_arguments(),

@@ -25,7 +25,7 @@ def policy_in_force() -> Policy:
 def index() -> str:
     month = figures.last_days(site.index.facts(), 30)
     today, week = figures.last_days(month, 1), figures.last_days(month, 7)
-    unreviewed = case_list.CaseFilter(outcome="flagged", reviewed="no")
+    unreviewed = case_list.CaseFilter(outcome="flagged", reviewed="no", origin="live")
     with site.db.read() as session:
         waiting = case_list.listing(session, site.index, unreviewed)
         flagged = case_list.cases_of(session, waiting.first(6))
@@ -35,18 +35,21 @@ def index() -> str:
         today=figures.tally(today),
         week=figures.tally(week),
         time_to_result=figures.time_to_result(today),
-        volume=volume_chart(figures.over_time(month, 30), width=680),
+        volume=volume_chart(figures.over_time(month, 30), width=680, height=230),
         flagged=flagged,
+        to_review=unreviewed.as_arguments(),
         unreviewed=len(waiting),
         listener=site.settings.listener,
     )
 
 
-def volume_chart(periods: dict[date, figures.Tally], width: int = 520) -> charts.Chart:
+def volume_chart(
+    periods: dict[date, figures.Tally], width: int = 520, height: int = 190
+) -> charts.Chart:
     legend = {"flag": "Flagged", "main": "Not flagged", "faint": "Not analysed"}
     counts = {
         day: (flags.count, flags.of - flags.count, each.received - flags.of)
         for day, each in periods.items()
         for flags in [each.flagged]
     }
-    return charts.stacked(legend, counts, width)
+    return charts.stacked(legend, counts, width, height)

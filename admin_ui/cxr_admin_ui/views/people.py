@@ -29,7 +29,7 @@ def index(**shown_once: str) -> str:
             "people.html",
             users=users.everyone(session),
             tokens=credentials.tokens(session),
-            roles=list(UserRole),
+            roles={role: role.capitalize() for role in UserRole},
             now=now(),
             link_days=credentials.LINK_TERM.days,
             **shown_once,

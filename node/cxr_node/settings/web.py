@@ -1,32 +1,24 @@
 """The [web] section."""
 
 import socket
-from pathlib import Path
 from typing import Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
-from cxr_node.settings.fields import Host, Port, Section
+from cxr_node.settings.fields import AbsolutePath, Host, Port, Section
 
 
 class WebSettings(Section):
     host: Host = "127.0.0.1"
     port: Port = 8080
     public_url: str | None = Field(None, pattern=r"^https?://[^/\s]+/?$")
-    certificate: Path | None = None
-    private_key: Path | None = None
+    certificate: AbsolutePath | None = None
+    private_key: AbsolutePath | None = None
     behind_proxy: bool = False  # One reverse proxy, whose X-Forwarded headers are believed.
     idle_minutes: float = Field(30, gt=0, le=7 * 24 * 60)
     session_hours: float = Field(12, gt=0, le=30 * 24)
-    datasets_dir: Path | None = None
+    datasets_dir: AbsolutePath | None = None
     run_jobs: bool = True  # False leaves training and validation to `cxr-triage trainer`.
-
-    @field_validator("certificate", "private_key", "datasets_dir")
-    @classmethod
-    def _absolute(cls, path: Path | None) -> Path | None:
-        if path and not path.expanduser().is_absolute():
-            raise ValueError("must be an absolute path")
-        return path and path.expanduser()
 
     @model_validator(mode="after")
     def _key_has_a_certificate(self) -> Self:

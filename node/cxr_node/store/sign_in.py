@@ -1,5 +1,6 @@
 """Checking a password, with throttling that every web process shares."""
 
+import threading
 from datetime import timedelta
 
 from sqlalchemy import delete, select
@@ -16,6 +17,7 @@ WINDOW = timedelta(minutes=15)
 # One machine cannot lock a user out of the others, and many machines cannot guess freely.
 _FAILURES_OF_NAME_AT_ADDRESS, _FAILURES_OF_NAME, _FAILURES_AT_ADDRESS = 5, 25, 50
 _NOBODYS_HASH = f"{HASH_METHOD}$salt$"  # So that an unknown name takes as long as a known one.
+_HASHING = threading.Lock()  # Each check takes a core and 32 MB, which triage may need.
 
 
 class Throttled(Exception):
@@ -34,7 +36,8 @@ def authenticate(db: Database, name: str, password: str, address: str) -> User |
         session.execute(delete(SignInAttempt).where(SignInAttempt.at < now() - WINDOW))
         session.add(SignInAttempt(**attempt))
         user = session.scalar(select(User).filter_by(name=name))
-    right = check_password_hash((user and user.password_hash) or _NOBODYS_HASH, password)
+    with _HASHING:
+        right = check_password_hash((user and user.password_hash) or _NOBODYS_HASH, password)
     with db.write() as session:
         audit.lock(session)
         if user and right and not user.disabled:
