@@ -1,5 +1,6 @@
 """The public collection behind the shipped weights; docs/model-card.md describes its layout."""
 
+import argparse
 import csv
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,6 +51,14 @@ class PublicData:
     def _rows(self, name: str) -> list[dict[str, str]]:
         with (self.folder / name).open(newline="") as file:
             return list(csv.DictReader(file))
+
+
+def training_arguments(description: str) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    for name in ("data", "chest_check", "out"):
+        parser.add_argument(name, type=Path)
+    parser.add_argument("--minutes", type=float)
+    return parser.parse_args()
 
 
 class ProgressLog:

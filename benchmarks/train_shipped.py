@@ -3,20 +3,13 @@
 python -m benchmarks.train_shipped DATA CHEST_CHECK.onnx OUT [--minutes M]
 """
 
-import argparse
-from pathlib import Path
-
-from benchmarks.public_data import LEFT_OUT, ProgressLog, PublicData, load
+from benchmarks.public_data import LEFT_OUT, ProgressLog, PublicData, load, training_arguments
 from cxr_models.training.options import TrainingOptions
 from cxr_models.training.pipeline import train
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("data", "chest_check", "out"):
-        parser.add_argument(name, type=Path)
-    parser.add_argument("--minutes", type=float)
-    arguments = parser.parse_args()
+    arguments = training_arguments(__doc__)
     examples = [c for c in PublicData(arguments.data).chests() if c.source != LEFT_OUT]
     options = TrainingOptions(minutes=arguments.minutes)
     version = train(

@@ -74,7 +74,5 @@ def _print_table(answers: Iterable[dict[str, Any]], count: int) -> set[str]:
     console = Console(width=None if sys.stdout.isatty() else 1000)
     console.print(table)
     if version:
-        console.print(
-            Text(f"Model version {version}. {DISCLAIMER}", "dim")
-        )
+        console.print(Text(f"Model version {version}. {DISCLAIMER}", "dim"))
     return statuses

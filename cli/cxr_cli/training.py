@@ -50,7 +50,7 @@ def train(
         int | None, typer.Option(min=1, help="For each model. [default: the recipe's]")
     ] = None,
     minutes: Annotated[
-        float | None, typer.Option(min=0.01, help="For each model, in place of epochs.")
+        float | None, typer.Option(min=0.01, help="For all models together, in place of epochs.")
     ] = None,
     folds: Annotated[
         int | None, typer.Option(min=2, help="Cross-validate from scratch, and keep no version.")
@@ -72,7 +72,7 @@ def train(
         raise SetupError(retraining.HOW_TO_INSTALL)
     if out is None and (folds or (data and not config)):
         raise SetupError("say where to write with --out DIR")
-    from cxr_models.training.options import Recipe, TrainingOptions
+    from cxr_models.training.options import Recipe, TrainingError, TrainingOptions
     from cxr_models.version import ModelVersion
     from cxr_node.logs import configure_logging
     from cxr_worker.datasets import examples_in, labelled_cases
@@ -86,18 +86,21 @@ def train(
         parent = Registry(settings, store).active()
     else:
         examples, parent = examples_in(data), ModelVersion.shipped()
-    options = TrainingOptions(
-        recipe=Recipe(recipe),
-        epochs=epochs,
-        minutes=minutes,
-        seed=seed,
-        classes=classes,
-        parent=parent if fine_tune and not folds else None,
-        models=tuple(each.value for each in Model if not model or each in model),
-        device=device,
-        pretrained=pretrained,
-        sensitivity=sensitivity,
-    )
+    try:
+        options = TrainingOptions(
+            recipe=Recipe(recipe),
+            epochs=epochs,
+            minutes=minutes,
+            seed=seed,
+            classes=classes,
+            parent=parent if fine_tune and not folds else None,
+            models=tuple(each.value for each in Model if not model or each in model),
+            device=device,
+            pretrained=pretrained,
+            sensitivity=sensitivity,
+        )
+    except TrainingError as error:
+        raise SetupError(str(error)) from error
     with progress_bar("Training") as advance:
 
         def progress(state: "Progress") -> None:
@@ -125,7 +128,6 @@ def _cross_validate(
     progress: "Callable[[Progress], None]",
 ) -> None:
     from cxr_models.training.folds import cross_validate
-
     from cxr_models.training.options import TrainingError
     from cxr_worker.datasets import load_picture
 

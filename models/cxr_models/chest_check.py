@@ -8,7 +8,7 @@ import numpy as np
 
 from cxr_models.classes import Floats
 from cxr_models.preprocessing import SCOUT_SIDE, resize, scout_input
-from cxr_models.runtime import Graph
+from cxr_models.runtime import open_graph
 
 OUTPUTS = ("kind", "distance", "child", "lungs")
 
@@ -45,7 +45,7 @@ class Survey:
 
 class ChestCheck:
     def __init__(self, graph: Path) -> None:
-        self._graph = Graph(graph)
+        self._graph = open_graph(graph)
 
     def survey(self, grey: Floats) -> Survey:
         """Look at a frame from `preprocessing.frame`."""

@@ -2,13 +2,13 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
 from cxr_models.classes import Picture
 
-__all__ = ["Example", "Loader", "Picture", "patient_key"]
+__all__ = ["Example", "Loader", "Picture", "identified", "patient_key"]
 
 Loader: TypeAlias = Callable[[Path], Picture]
 
@@ -25,6 +25,16 @@ class Example:
     age_group: str = ""  #: "adult" or "child"
     sex: str = ""
     split: str = ""  #: "train", "val" or "test"
+
+
+def identified(example: Example) -> Example:
+    """An image with no patient ID counts as a patient, known by its content wherever it lies."""
+    if example.patient:
+        return example
+    if not example.path.is_file():  # Loading will say so.
+        return replace(example, patient=str(example.path))
+    with example.path.open("rb") as file:
+        return replace(example, patient=hashlib.file_digest(file, "sha256").hexdigest())
 
 
 def patient_key(patient: str) -> str:

@@ -1,12 +1,13 @@
 """Running the exported graphs in this process."""
 
-from collections.abc import Mapping
+import platform
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 from cxr_models import engines
 from cxr_models.classes import Floats
@@ -25,14 +26,36 @@ class Networks(Protocol):
         ...
 
 
+#: Runs one image, with a leading batch axis of 1. Safe to call from several threads.
+Graph: TypeAlias = Callable[[Floats], dict[str, Floats]]
+
+
+def open_graph(path: Path) -> Graph:
+    # OpenVINO's 8-bit kernels are for x86; on Arm it only simulates them in floating point.
+    on_x86 = platform.machine() in ("x86_64", "AMD64")
+    return OpenVinoGraph(path) if on_x86 else OnnxRuntimeGraph(path)
+
+
+class OnnxRuntimeGraph:
+    def __init__(self, path: Path) -> None:
+        runtime = engines.onnxruntime()
+        options = runtime.SessionOptions()
+        # Each graph's idle threads would otherwise spin on the cores that the next needs.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        self._session = runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        self._outputs = [output.name for output in self._session.get_outputs()]
+
+    def __call__(self, image: Floats) -> dict[str, Floats]:
+        values = self._session.run(self._outputs, {"image": image})
+        return dict(zip(self._outputs, values, strict=True))
+
+
 @cache
 def _core() -> Any:
     return engines.openvino().Core()
 
 
-class Graph:
-    """One ONNX file compiled by OpenVINO for single images. Safe to call from several threads."""
-
+class OpenVinoGraph:
     def __init__(self, path: Path) -> None:
         model = _core().read_model(path)
         shape = model.input().get_partial_shape()
@@ -55,12 +78,12 @@ class Graph:
 
 
 class LocalNetworks:
-    """A version's models on OpenVINO."""
+    """A version's models in this process."""
 
     def __init__(self, version: ModelVersion) -> None:
         names = version.manifest.models
         with ThreadPoolExecutor() as pool:
-            graphs = pool.map(Graph, map(version.graph, names))
+            graphs = pool.map(open_graph, map(version.graph, names))
             self._graphs = dict(zip(names, graphs, strict=True))
 
     def run(self, inputs: Mapping[str, Floats]) -> Mapping[str, NetworkOutput]:

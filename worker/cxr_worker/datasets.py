@@ -9,7 +9,8 @@ from cxr_models.classes import Picture
 from cxr_models.examples import Example, patient_key
 from cxr_models.label_files import LabelError, read_examples
 from cxr_models.label_files.words import parse_view
-from cxr_node.errors import Unreadable
+from cxr_models.reader import NotAChest
+from cxr_node.errors import Declined, Unreadable
 from cxr_node.faults import SetupError
 from cxr_node.header import ADULT_AGE, Header, read_dataset
 from cxr_node.pixels import open_image
@@ -22,7 +23,10 @@ _SPLITS = ("train",) * 10 + ("val",) * 3 + ("test",) * 7
 
 def load_picture(path: Path) -> Picture:
     """The very picture that the node would score."""
-    return open_image(path).picture
+    try:
+        return open_image(path).picture
+    except Declined as reason:
+        raise NotAChest(str(reason)) from reason
 
 
 def examples_in(data: Path, split: str | None = None) -> list[Example]:

@@ -15,8 +15,6 @@ from cxr_models.training.dataset import Dataset
 from cxr_models.training.recipes import Plan
 
 _PAINTED_SHARE = 0.15
-_ONE_SIDED_SHARE = 0.9
-_ONE_SIDED_LOG_ODDS = 2.5
 
 
 @dataclass(frozen=True)
@@ -26,24 +24,9 @@ class Batch:
     cases: Tensor  #: indices into the dataset
     affines: Tensor  #: how each was moved
     painted: Tensor  #: a normal chest given synthetic opacity, and labelled pneumonia
-    source_odds: Tensor
 
     def to(self, device: torch.device) -> "Batch":
         return Batch(**{name: tensor.to(device) for name, tensor in vars(self).items()})
-
-
-def source_odds(data: Dataset) -> Floats:
-    """The log-odds of pneumonia that each case's source gives away.
-
-    Training adds them to the model's own, so it gains little from recognising a source that
-    holds nearly one class (a product of experts: Clark et al., EMNLP 2019).
-    """
-    _, source = np.unique(data.sources, return_inverse=True)
-    sick = (np.bincount(source, data.labels > 0) / np.bincount(source))[source]
-    one_sided = np.maximum(sick, 1 - sick) > _ONE_SIDED_SHARE
-    if one_sided.all() and len(set(source)) == 1:
-        return np.zeros(len(data), np.float32)
-    return np.asarray(one_sided * np.sign(sick - 0.5) * _ONE_SIDED_LOG_ODDS, np.float32)
 
 
 def draw_chances(data: Dataset) -> NDArray[np.float64]:
@@ -51,7 +34,6 @@ def draw_chances(data: Dataset) -> NDArray[np.float64]:
     keys = np.char.add(data.sources, (data.labels > 0).astype(str))
     _, group, sizes = np.unique(keys, return_inverse=True, return_counts=True)
     weights = np.maximum(sizes[group], 100) ** -0.25 * np.where(data.children, 0.5, 1)
-    weights *= np.where(source_odds(data) == 0, 1, 0.7)
     return np.asarray(weights / weights.sum())
 
 
@@ -62,7 +44,6 @@ class Batches:
         self._size = min(plan.batch, len(data))
         self.per_epoch = len(data) // self._size
         self._chances = draw_chances(data) if plan.robust else np.full(len(data), 1 / len(data))
-        self._source_odds = source_odds(data) * np.float32(plan.robust)
 
     def at(self, step: int, side: int) -> Batch:
         epoch, place = divmod(step, self.per_epoch)
@@ -80,7 +61,6 @@ class Batches:
             cases=torch.from_numpy(cases),
             affines=torch.from_numpy(np.stack(affines)),
             painted=torch.from_numpy(painted),
-            source_odds=torch.from_numpy(self._source_odds[cases]),
         )
 
     def _order(self, epoch: int) -> NDArray[np.intp]:

@@ -12,7 +12,8 @@ from cxr_models.chest_check import ChestCheck
 from cxr_models.classes import CLASSES, Floats
 from cxr_models.examples import Example, Loader
 from cxr_models.preprocessing import frame, lung_field, network_input, normalise
-from cxr_models.training.options import Progress, ProgressCallback
+from cxr_models.reader import NotAChest
+from cxr_models.training.options import Progress, ProgressCallback, TrainingError
 
 
 @dataclass(frozen=True)
@@ -71,10 +72,16 @@ def read_dataset(
     classes: int,
     progress: ProgressCallback,
 ) -> Dataset:
-    """Images that the chest check declines are left out, since serving never scores them."""
+    """Images that are declined are left out, since serving never scores them."""
     cases = []
     for number, example in enumerate(examples, 1):
-        grey, _ = frame(load(example.path))
+        progress(Progress("reading images", number / len(examples)))
+        try:
+            grey, _ = frame(load(example.path))
+        except NotAChest:
+            continue
+        except Exception as error:  # Decoders raise anything.
+            raise TrainingError(f"{example.path}: {error}") from error
         survey = check.survey(grey)
         if survey.objection is None:
             field = lung_field(grey, survey.lungs)
@@ -83,5 +90,4 @@ def read_dataset(
             cases.append(
                 Case(example, label, child, np.array([field.grey, field.lungs], np.float16))
             )
-        progress(Progress("reading images", number / len(examples)))
     return Dataset(tuple(cases))

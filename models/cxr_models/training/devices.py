@@ -1,14 +1,20 @@
 """Where training runs, and at what precision."""
 
+import re
+
 import torch
+
+from cxr_models.training.options import TrainingError
 
 
 def choose_device(name: str) -> torch.device:
     """The device called "cpu", "cuda" or "cuda:N"; "auto" prefers CUDA."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", name):
+        raise TrainingError(f"the device must be auto, cpu, cuda or cuda:N, not {name}")
     if name.startswith("cuda") and not torch.cuda.is_available():
-        raise ValueError(f"device {name} was asked for, but PyTorch finds no CUDA device")
+        raise TrainingError(f"device {name} was asked for, but PyTorch finds no CUDA device")
     return torch.device(name)
 
 

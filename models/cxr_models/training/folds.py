@@ -10,7 +10,7 @@ import numpy as np
 
 from cxr_models.chest_check import ChestCheck
 from cxr_models.classes import Floats
-from cxr_models.examples import Example, Loader, patient_key
+from cxr_models.examples import Example, Loader, identified, patient_key
 from cxr_models.scoring import score
 from cxr_models.training.dataset import Dataset, read_dataset
 from cxr_models.training.fitting import balanced_accuracy, fit_manifest
@@ -53,10 +53,10 @@ def cross_validate(
     """
     if folds < 2:
         raise TrainingError("cross-validation needs at least 2 folds")
+    examples = [replace(identified(example), split="") for example in examples]
     seen = set(options.parent.manifest.seen_patients if options.parent else ())
     if any(patient_key(example.patient) in seen for example in examples):
         raise TrainingError("the version to fine-tune has already seen some of these patients")
-    examples = [replace(example, split="") for example in examples]
     hands = deal_patients(examples, folds, options.seed)
     check = ChestCheck(chest_check or (options.parent or ModelVersion.shipped()).graph(CHEST_CHECK))
     data = read_dataset(examples, load, check, options.classes, progress)

@@ -11,7 +11,7 @@ from cxr_models.training.batches import Batch
 from cxr_models.training.devices import mixed_precision
 from cxr_models.training.recipes import Plan
 
-_SUBTYPE_WEIGHT = 0.3
+_SUBTYPE_WEIGHT = 0.4
 _TEACHER_SHARE = 0.7
 _MAP_WEIGHT = 2.0
 
@@ -51,7 +51,7 @@ class Objective(nn.Module):
         real = (~batch.painted).float()
         sick = (batch.labels > 0).float()
         cause = functional.one_hot(batch.labels, logits.shape[1])[:, 1:].float()
-        loss = _binary_loss(flag_odds(logits) + batch.source_odds, sick)
+        loss = _binary_loss(flag_odds(logits), sick)
         extra = torch.zeros_like(loss)
         if self._lessons:
             taught = self._lessons.logits[batch.cases.cpu()].to(logits.device)

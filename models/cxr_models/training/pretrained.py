@@ -1,16 +1,24 @@
 """ImageNet starting points, fetched from the Hugging Face hub when a recipe asks for them."""
 
 import torch
-from huggingface_hub import hf_hub_download
+from huggingface_hub import constants, hf_hub_download
 from safetensors.torch import load_file
 from torch import Tensor
 
 from cxr_models.architectures.cresnext import CARDINALITY, STAGES, STEM_WIDTH, CResNeXt
 from cxr_models.architectures.resnet import ResNet18
+from cxr_models.training.options import TrainingError
 
 
 def download(repository: str) -> dict[str, Tensor]:
-    return load_file(hf_hub_download(repository, "model.safetensors"))
+    constants.HF_HUB_DISABLE_TELEMETRY = True
+    try:
+        return load_file(hf_hub_download(repository, "model.safetensors"))
+    except OSError as error:
+        raise TrainingError(
+            f"cannot download {repository} from the Hugging Face hub; fine-tune instead, "
+            "or train without pretrained weights"
+        ) from error
 
 
 def start_resnet18(trunk: ResNet18) -> None:

@@ -54,11 +54,11 @@ class Plan:
 
 # Small inputs first: they cost a quarter as much, and most of what is learnt carries over.
 _DEFAULT = {
-    TEACHER: Plan(12, 24, 4e-4, ((0, 128), (0.5, 160)), time_share=14),
-    "cresnext": Plan(14, 24, 8e-4, ((0, 128), (0.35, 192), (0.65, 256)), time_share=23),
+    TEACHER: Plan(12, 24, 4e-4, ((0, 128), (0.3, 160)), time_share=12),
+    "cresnext": Plan(14, 24, 8e-4, ((0, 128), (0.35, 192), (0.65, 256)), time_share=24),
     "twoscale": Plan(14, 32, 2e-3, ((0, 160), (0.4, 224)), Optimiser.MUON, time_share=11),
     "focuscovid": Plan(
-        14, 16, 2e-3, ((0, 96), (0.35, 160), (0.6, 224)), Optimiser.MUON, time_share=17
+        14, 16, 2e-3, ((0, 96), (0.35, 160), (0.6, 224)), Optimiser.MUON, time_share=18
     ),
     "inasnet": Plan(14, 24, 3e-3, ((0, 128), (0.4, 224)), Optimiser.MUON, time_share=13),
 }

@@ -106,6 +106,8 @@ def _read(task: Task, load: Loader, reader: Reader) -> Scored | Omitted:
     example, child = task.example, is_child(task.example)
     try:
         picture = load(example.path)
+    except NotAChest as error:
+        return Omitted(example, Omission.DECLINED, str(error))
     except Exception as error:  # noqa: BLE001 - decoders raise anything, and one file stops no other
         return Omitted(example, Omission.UNREADABLE, str(error) or type(error).__name__)
 

@@ -3,12 +3,12 @@
 import os
 import random
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
 from cxr_models.classes import CLASSES
-from cxr_models.examples import Example, Loader, patient_key
+from cxr_models.examples import Example, Loader, identified, patient_key
 from cxr_models.reader import Reader
 from cxr_models.validation import bootstrap
 from cxr_models.validation.cautions import cautions_for
@@ -50,9 +50,9 @@ def validate(
             f"the prevalence must be between 0 and 1, as in 0.05, not {prevalence}"
         )
     seen = _seen(examples, reader)
-    unseen = [example for example in examples if example.patient not in seen]
-    seen_by_baseline = _seen(unseen, baseline) if baseline else set()
-    comparable = {example.patient for example in unseen} - seen_by_baseline - {""}
+    unseen = [example for example in examples if example not in seen]
+    seen_by_baseline = _patients(_seen(unseen, baseline)) if baseline else set()
+    comparable = _patients(unseen) - seen_by_baseline
     if not examples:
         raise CannotValidate("there are no labelled images")
     if not unseen:
@@ -72,7 +72,7 @@ def validate(
     if not scored:
         [(reason, _)] = Counter(image.detail for image in omitted).most_common(1)
         raise CannotValidate(f"no image could be scored; the commonest reason is: {reason}")
-    omitted += [Omitted(e, Omission.TRAINED_ON) for e in examples if e.patient in seen]
+    omitted += [Omitted(e, Omission.TRAINED_ON) for e in examples if e in seen]
 
     root = Path(os.path.commonpath([example.path.absolute().parent for example in examples]))
     outcomes = outcomes_of([(image.example, image.ensemble) for image in scored])
@@ -87,7 +87,7 @@ def validate(
         images_given=len(examples),
         sample=sample_of(outcomes),
         images_without_patient=sum(not image.example.patient for image in scored),
-        patients_trained_on=len(seen),
+        patients_trained_on=len({e.patient or e.path for e in seen}),
         cautions=[],
         ensemble=performance_of(outcomes, prevalence),
         reported=confusion(outcomes.label, outcomes.reported),
@@ -120,9 +120,13 @@ def validate(
     return validation.model_copy(update={"cautions": cautions_for(validation)})
 
 
-def _seen(examples: Sequence[Example], reader: Reader) -> set[str]:
+def _seen(examples: Sequence[Example], reader: Reader) -> set[Example]:
     keys = set(reader.version.manifest.seen_patients)
-    return {e.patient for e in examples if e.patient and patient_key(e.patient) in keys}
+    return {e for e in examples if patient_key(identified(e).patient) in keys}
+
+
+def _patients(examples: Iterable[Example]) -> set[str]:
+    return {example.patient for example in examples} - {""}
 
 
 def _sample_for_probe(examples: Sequence[Example]) -> set[Example]:
