@@ -1,6 +1,8 @@
 """Running the exported graphs in this process."""
 
+import os
 import platform
+import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -9,9 +11,17 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any, Protocol, TypeAlias
 
+import numpy as np
+
 from cxr_models import engines
 from cxr_models.classes import Floats
 from cxr_models.version import ModelVersion
+
+_CORES = os.cpu_count() or 1
+# The models run side by side, which wastes less than dividing each small layer among all cores.
+_THREADS_EACH = max(1, _CORES // 2)
+# OpenVINO deadlocks the process if two threads make its first inference at once.
+_FIRST_RUN = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -40,6 +50,7 @@ class OnnxRuntimeGraph:
     def __init__(self, path: Path) -> None:
         runtime = engines.onnxruntime()
         options = runtime.SessionOptions()
+        options.intra_op_num_threads = _THREADS_EACH
         # Each graph's idle threads would otherwise spin on the cores that the next needs.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self._session = runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
@@ -63,9 +74,16 @@ class OpenVinoGraph:
         model.reshape(shape)
         # Without the f32 hint, layers outside int8 run in bf16 or f16 where the processor has
         # them, and scores would differ between machines.
-        settings = {"INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
+        settings = {
+            "INFERENCE_PRECISION_HINT": "f32",
+            "ENABLE_CPU_PINNING": False,
+            "INFERENCE_NUM_THREADS": _THREADS_EACH,
+            "NUM_STREAMS": min(_THREADS_EACH, 4),  # Images at once. Each adds to start-up.
+        }
         self._compiled = _core().compile_model(model, "CPU", settings)
         self._idle: SimpleQueue[Any] = SimpleQueue()
+        with _FIRST_RUN:
+            self(np.zeros(tuple(shape.to_shape()), np.float32))
 
     def __call__(self, image: Floats) -> dict[str, Floats]:
         try:
@@ -85,6 +103,8 @@ class LocalNetworks:
         with ThreadPoolExecutor() as pool:
             graphs = pool.map(open_graph, map(version.graph, names))
             self._graphs = dict(zip(names, graphs, strict=True))
+        self._pool = ThreadPoolExecutor(_CORES, "inference")
 
     def run(self, inputs: Mapping[str, Floats]) -> Mapping[str, NetworkOutput]:
-        return {name: NetworkOutput(**self._graphs[name](image)) for name, image in inputs.items()}
+        running = {name: self._pool.submit(self._graphs[name], inputs[name]) for name in inputs}
+        return {name: NetworkOutput(**future.result()) for name, future in running.items()}

@@ -8,11 +8,12 @@ from pydicom import Dataset
 from cxr_models.classes import Picture
 from cxr_models.reader import NotAChest, Reader, Reading
 from cxr_models.version import Thresholds
+from cxr_node import results  # Loads highdicom only when a result is built.
 from cxr_node.errors import Declined, NotForUs, Unreadable
 from cxr_node.header import is_child
 from cxr_node.pixels import SourceImage
-from cxr_node.results import ResultObject, Verdict, build_not_analysed, build_result
 from cxr_node.results.kinds import ResultKind
+from cxr_node.results.verdict import Verdict
 from cxr_node.status import Status
 
 
@@ -63,9 +64,9 @@ def analyse(
 
 def results_of(
     outcome: Outcome, source: Dataset, kinds: Iterable[ResultKind], model_version: str
-) -> list[ResultObject]:
+) -> "list[results.ResultObject]":
     """Build one object of each kind. Raise Unreadable if there is no study to put them in."""
     if outcome.reading is None or outcome.picture is None:
         reason = outcome.reason or ""
-        return [build_not_analysed(kind, source, reason, model_version) for kind in kinds]
-    return [build_result(kind, source, outcome.picture, outcome.verdict) for kind in kinds]
+        return [results.build_not_analysed(kind, source, reason, model_version) for kind in kinds]
+    return [results.build_result(kind, source, outcome.picture, outcome.verdict) for kind in kinds]
