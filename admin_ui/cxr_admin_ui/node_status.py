@@ -123,7 +123,7 @@ def _destinations(session: Session) -> list[Outbox]:
     latest = select(Delivery.destination, Delivery.delivered_at).order_by(Delivery.id.desc())
     sent = latest.limit(_LATEST_DELIVERIES).subquery().c
     last = select(sent.destination, func.max(sent.delivered_at)).group_by(sent.destination)
-    last_sent = dict(session.execute(last).tuples().all())
+    last_sent = dict(session.execute(last).all())
     errors = {each.name: each.error for each in session.scalars(select(DestinationHealth))}
     parts = [
         Outbox(

@@ -1,6 +1,6 @@
 """Long work in the web server shares Python's interpreter lock with triage, so it steps aside."""
 
-import time
+from time import sleep
 
 from sqlalchemy import select
 
@@ -22,5 +22,5 @@ class Pacer:
         with self._db.read() as session:
             case, waiting = session.execute(select(newest, live.exists())).one()
         if waiting or self._newest not in (None, case):
-            time.sleep(_PAUSE_SECONDS)
+            sleep(_PAUSE_SECONDS)
         self._newest = case

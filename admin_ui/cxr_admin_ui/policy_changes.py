@@ -4,7 +4,7 @@ from sqlalchemy.orm import Session
 
 from cxr_admin_ui.inputs import Id, Reasoned, Share
 from cxr_node.faults import SetupError
-from cxr_node.store import policies
+from cxr_node.store import audit, policies
 from cxr_node.store.tables import Policy
 
 
@@ -33,7 +33,7 @@ def revert(session: Session, actor: str, change: PolicyChange, earlier: Policy) 
 
 
 def _in_force(session: Session, change: PolicyChange) -> Policy:
-    policies.lock(session)
+    audit.lock(session)
     current = policies.current(session)
     if current.id != change.replaces:
         raise SetupError(f"{current.actor} made a change meanwhile; look at it and try again")

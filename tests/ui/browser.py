@@ -3,12 +3,13 @@
 import re
 from contextlib import contextmanager
 
+import psutil
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.processes import wait_until
 from tests.support.programs import require
+from tests.ui.client import PASSWORD
 
-PASSWORD = "lantern orchard nine"
 _OFFLINE = [
     "--disable-background-networking",
     "--disable-component-update",
@@ -43,3 +44,14 @@ def create_first_admin(page, process, name="ada"):
     page.get_by_label("New password again").fill(PASSWORD)
     page.get_by_role("button", name="Save and sign in").click()
     expect(page.get_by_role("heading", name="Overview")).to_be_visible()
+
+
+@contextmanager
+def with_its_jobs(process):
+    """Run a node. A model job outlives it by design, so a test that fails has to end those too."""
+    with process:
+        try:
+            yield process
+        finally:
+            for job in psutil.Process(process.popen.pid).children() if process.alive else ():
+                job.kill()

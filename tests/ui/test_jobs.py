@@ -1,0 +1,88 @@
+"""Training and validation jobs: restarts, cancelling, failing, and a node that cannot train."""
+
+from contextlib import suppress
+
+import psutil
+
+from cxr_node.store.admin_tables import JobState, ModelJob, ModelJobEvent
+from cxr_node.store.tables import ValidationRecord
+from cxr_worker import datasets, retraining
+from cxr_worker.model_jobs_runner import run_next
+from tests.support.cohort import write_cohort
+from tests.support.processes import wait_until
+from tests.ui.browser import with_its_jobs
+from tests.ui.client import Web, words
+
+
+def with_a_dataset(web):
+    write_cohort(web.site.folder / "sets" / "ours", range(4))
+    web.site.configure(web={"datasets_dir": web.site.folder / "sets"})
+    return Web(web.site)
+
+
+def test_a_job_is_resumed_if_killed_and_carries_on_without_the_web_server(web):
+    web = with_a_dataset(web)
+    site, program = web.site, web.program()
+    assert program.post("/api/jobs/validation", json={"dataset": "ours"}).status_code == 202
+
+    def job():
+        return site.rows(ModelJob)[0]
+
+    with with_its_jobs(site.process("web")):
+        wait_until(lambda: job().starts == 1, "the job to start")
+    assert job().state is JobState.RUNNING
+    with site.process("web") as server:
+        wait_until(lambda: job().starts == 2, "the job to resume")
+        (runner,) = psutil.Process(server.popen.pid).children()
+    try:
+        wait_until(lambda: job().finished_at, "the job to end", 400)
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            runner.kill()
+    assert (job().state, job().outcome) == (JobState.DONE, "4 images of 4 patients")
+    assert "Resumed" in [event.text for event in site.rows(ModelJobEvent)]
+    assert program.get(f"/models/reports/{job().validation_id}.json").json["sample"]["images"] == 4
+    assert "Images 4 on" in words(program.get("/models"))
+
+
+def test_a_waiting_job_and_a_running_one_can_be_cancelled(web, monkeypatch):
+    web = with_a_dataset(web)
+    admin, read = web.user("admin"), datasets.examples_in
+    admin.submit("/jobs/validation", dataset="ours")
+    assert "Job 1 is doing the same" in words(admin.submit("/jobs/validation", dataset="ours"))
+    assert "Waiting for job 1" in words(admin.submit("/jobs/validation"))
+    assert "Cancelled before it started" in words(admin.submit("/jobs/2/cancel"))
+
+    def cancel_meanwhile(*arguments):
+        assert "Cancelling" in words(admin.submit("/jobs/1/cancel"))
+        return read(*arguments)
+
+    monkeypatch.setattr(datasets, "examples_in", cancel_meanwhile)
+    run_next(web.site.settings, web.site.store)
+    assert [job.state for job in web.site.rows(ModelJob)] == [JobState.CANCELLED] * 2
+    assert not web.site.rows(ValidationRecord)
+    assert not list(web.site.settings.data_dir.glob(".training/job-*"))
+
+
+def test_a_job_that_fails_says_why(web):
+    admin = web.user("admin")
+    admin.submit("/jobs/validation")
+    run_next(web.site.settings, web.site.store)
+    assert "The node has no labelled cases" in words(admin.get("/jobs/1"))
+    assert "The last validation failed" in words(admin.get("/"))
+
+
+def test_only_listed_data_sets_and_versions_can_be_named(web):
+    program = with_a_dataset(web).program()
+    for name in ("..", "ours/normal", str(web.site.folder / "sets" / "ours")):
+        for key in ("dataset", "version"):
+            assert program.post("/api/jobs/validation", json={key: name}).status_code == 409
+    assert program.get("/api/models").json["datasets"] == ["ours"]
+    assert not web.site.rows(ModelJob)
+
+
+def test_without_the_train_extra_the_page_says_how_to_install_it(web, monkeypatch):
+    monkeypatch.setattr(retraining, "can_train", lambda: False)
+    page = words(web.user("admin").get("/models"))
+    assert ("pip install" in page, "Start retraining" in page) == (True, False)
+    assert "[train]" in web.program().post("/api/jobs/training", json={}).json["error"]
