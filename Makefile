@@ -25,6 +25,9 @@ triton: $(TRITON)  ## A real tritonserver for the tests, with no Docker and no G
 soak: .venv/.dev $(TRITON)  ## 5,000 studies under random faults
 	$(BIN)/python -m tests.faults.soak
 
+check-viewer: .venv/.dev  ## Open the results in OHIF; needs npm, Orthanc with DICOMweb, and Chromium
+	$(BIN)/python -m tests.viewers.check_ohif
+
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 

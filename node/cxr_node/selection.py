@@ -36,14 +36,19 @@ _OTHER_PARTS = _vocabulary(
 )
 _ALSO_POSITIONS = _vocabulary("ARM FACE HEAD")  # "head raised"; "face" is French for frontal
 _CHEST = re.compile(
-    "CHEST|CXR|THORAX|TORAX|TORACE|LUNG|PULMO|POUMON|BABYGRAM|KLATK|AKCIGER|ГРУДН|ОГК|胸|흉부"
+    "CHEST|CXR|TH?ORAX|TORACE|TH?ORACOABD|^LUNG|PULMO|POUMON|BABYGRAM|BRUSTKORB|KLATK|AKCIGER|"
+    "ГРУДН|ОГК|胸|흉부"
 )
 _FRONTAL = _vocabulary(
-    "AP PA FACE FRONTAL ANTEROPOSTERIOR POSTEROANTERIOR ANTERO POSTERO DECUBITUS"
+    "AP PA FACE FRONT FRONTAL FRONTALE FRENTE ANTEROPOSTERIOR POSTEROANTERIOR ANTERO POSTERO "
+    "DECUBITUS"
 )
 _LATERAL = _vocabulary("LAT LATERAL LATERALE LLAT RLAT PROFIL SEITLICH")
 _OBLIQUE = _vocabulary("OBL OBLIQUE LAO RAO LPO RPO LLO RLO")
-_NOT_RADIOGRAPHS = _vocabulary("LOCALIZER SCREEN DOSE")  # words of Image Type
+_JOINED = re.compile(r"[&+/]|\b(AND|WITH|INCL\w*|UND|MIT|ET|AVEC|CON|EN|OCH|OG|E|Y)\b")
+# Words of Image Type.
+_NOT_RADIOGRAPHS = _vocabulary("LOCALIZER SCREEN DOSE")
+_COMPUTED = _vocabulary("BONE SUBTRACTED SUBTRACTION TISSUE TOMOSYNTHESIS")
 _ANIMALS = _vocabulary("CANINE CANIS CAT DOG EQUINE EQUUS FELINE FELIS HORSE MUS RATTUS SUS")
 
 
@@ -59,6 +64,8 @@ def select(dataset: Dataset) -> None:
         or "PROCESSING" in _words(dataset, "PresentationIntentType")
     ):  # fmt: skip
         raise Declined("unprocessed image (FOR PROCESSING)")
+    if _words(dataset, "ImageType") & _COMPUTED:  # It looks like a chest, less some of it.
+        raise Declined("subtraction or tomosynthesis image")
     if any(count > 1 for count in numbers(dataset, "NumberOfFrames")):
         raise Declined("multi-frame image")
     rows, columns = word(dataset, "Rows"), word(dataset, "Columns")
@@ -112,7 +119,9 @@ def _check_view(dataset: Dataset) -> None:
     # "PA and lateral" names the examination, not this image, so it contradicts nothing.
     if stated & _FRONTAL or (described & _FRONTAL and not described & _LATERAL):
         return
-    view = stated or (set() if described & _FRONTAL else described)
+    # Nor does "erect + lateral", or the same in words that are not known here.
+    several = described & _FRONTAL or _JOINED.search(text(dataset, "SeriesDescription").upper())
+    view = stated or (set() if several else described)
     if view & _OBLIQUE:
         raise NotForUs("oblique view")
     if view & _LATERAL or stated & {"LL", "RL"}:

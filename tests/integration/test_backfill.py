@@ -97,6 +97,17 @@ def test_a_study_that_could_not_be_moved_is_fetched_by_the_next_run(site):
     assert len(site.rows()) == 1
 
 
+def test_a_pacs_that_answers_a_move_before_it_sends_is_waited_for(site, monkeypatch):
+    with archive(site, SynchronousCMove=False) as orthanc:
+        orthanc.upload(small_image())
+        with monkeypatch.context() as patch:
+            patch.setattr("cxr_node.backfill.run._ARRIVAL_SECONDS", 0.3)
+            assert backfill(site).failed == 1
+        with listening(site.settings, site.store, lambda: None):
+            assert backfill(site).fetched == 1
+            assert len(site.rows()) == 1
+
+
 def test_it_waits_while_there_is_live_work(stored_site, monkeypatch):
     site, waited = stored_site, threading.Event()
     monkeypatch.setattr("cxr_node.backfill.run._PATIENCE_SECONDS", 0)

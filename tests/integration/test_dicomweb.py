@@ -1,5 +1,6 @@
 import base64
 import json
+import socket
 from pathlib import Path
 
 import pytest
@@ -65,6 +66,7 @@ def test_orthanc_gets_a_flagged_images_results_with_the_right_password(site, ste
         ((202, JSON, report(0xA700)), "reason 0xA700"),
         ((409, JSON, report(0x0122)), "reason 0x0122"),
         ((200, JSON, report(0xC000)), "reason 0xC000"),
+        ((202, JSON, b"[%s]" % report(0xC000)), "reason 0xC000"),
         ((202, JSON, report(uid="9.9")), "did not list it"),
         ((202, {}, b""), "did not list it"),
         ((200, {"Content-Type": "text/html"}, b"<h1>Sign in</h1>"), "did not list it"),
@@ -88,7 +90,9 @@ def test_an_answer_that_does_not_say_stored_is_no_delivery(site, archive, answer
         (202, JSON, report()),
         (202, XML, STORED_IN_XML),
         (409, JSON, report(0x0111)),
+        (200, JSON, b"[%s]\n" % report()),
         (200, {}, b""),
+        (204, {}, b""),
     ],
 )
 def test_stored_with_a_warning_or_stored_before_is_a_delivery(site, archive, answer):
@@ -97,6 +101,29 @@ def test_stored_with_a_warning_or_stored_before_is_a_delivery(site, archive, ans
     with couriers(site):
         wait_until(lambda: (row := site.rows(Delivery)[0]).error or row.delivered_at, "an attempt")
     assert (site.unfinished(), len(archive.received)) == (0, 1)
+
+
+@pytest.mark.filterwarnings("ignore:No bulk data URI handler")
+def test_no_proxy_redirect_or_address_in_an_answer_takes_it_elsewhere(site, archive, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as bystander:
+        elsewhere = f"http://127.0.0.1:{bystander.getsockname()[1]}"
+        for name in ("http_proxy", "https_proxy", "all_proxy"):
+            monkeypatch.setenv(name, elsewhere)
+        monkeypatch.setenv("no_proxy", "")
+        site.configure(dicomweb=[{"name": "pacs", "url": archive.url.upper()}])
+        archive.answer = (307, {"Location": elsewhere}, b"")
+        post(site, attributes={"SOPInstanceUID": UID})
+        with couriers(site):
+            wait_for_error(site, "redirect")
+            links = {
+                "00081190": {"vr": "UR", "Value": [elsewhere]},
+                "00420011": {"vr": "OB", "BulkDataURI": elsewhere},
+            }
+            archive.answer = (200, JSON, json.dumps(json.loads(report()) | links).encode())
+            site.wait_until_idle()
+        bystander.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            bystander.accept()
 
 
 def test_a_token_file_is_read_afresh_and_each_attempt_carries_the_stored_bytes(site, archive):

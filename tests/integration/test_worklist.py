@@ -108,6 +108,13 @@ def test_a_study_that_is_moved_to_another_patient_is_raised_there(site, ris):
     assert len(site.rows(Delivery)) == 2
 
 
+def test_a_site_can_keep_old_studies_off_its_worklist(site):
+    site.configure(worklists=[{"name": "recent", "max_study_age_days": 3}, {"name": "all"}])
+    for date in (f"{now():%Y%m%d}", "", "20190101"):
+        post_flag(site, small_image(StudyDate=date))
+    assert [each.destination for each in site.rows(Delivery)] == [*["all", "recent"] * 2, "all"]
+
+
 def test_a_resend_does_not_raise_a_study_again(stored_site, ris):
     case, _ = post_flag(stored_site)
     post(stored_site, case=case)

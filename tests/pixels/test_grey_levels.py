@@ -173,6 +173,28 @@ def test_bit_fields_that_the_pixels_refute_are_put_right(pixels, header, note):
     assert note in image.notes[0]
 
 
+@pytest.mark.parametrize("signed", [False, True])
+@pytest.mark.parametrize("side", [255, 1000])
+@pytest.mark.parametrize(("declared", "used"), [(8, 12), (10, 12), (10, 14), (12, 14), (12, 15)])
+def test_a_bit_count_that_is_short_by_any_number_is_put_right(declared, used, side, signed):
+    chest = chest_pixels(side)
+    values = np.rint(chest / 4095 * (2**used - 1)).astype(int) - signed * 2 ** (used - 1)
+    header = {"BitsStored": declared, "HighBit": declared - 1, "PixelRepresentation": int(signed)}
+    image = rendered(radiograph(values.astype(np.uint16), **header, **NO_WINDOW))
+    assert_shows(image.picture, chest)
+    assert image.notes == (f"Bits Stored is {declared}, but the pixels use {used}",)
+
+
+@pytest.mark.parametrize("side", [1100, 2100])
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int16])
+def test_every_type_of_sample_is_shrunk_alike(dtype, side):
+    limits, chest = np.iinfo(dtype), chest_pixels(side)
+    values = np.rint(chest / 4095 * (limits.max - limits.min) + limits.min).astype(dtype)
+    header = {"BitsStored": limits.bits, "HighBit": limits.bits - 1, **NO_WINDOW}
+    source = radiograph(values, PixelRepresentation=int(limits.min < 0), **header)
+    assert_shows(rendered(source).picture, picture_of(radiograph(chest)) / 255 * 4095, within=0.7)
+
+
 def test_white_lettering_on_black_is_not_taken_for_a_wrong_sign():
     lettered = CHEST.copy()
     lettered[:60] = 0

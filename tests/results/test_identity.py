@@ -132,6 +132,11 @@ def test_descriptions_that_would_be_invalid_are_left_out():
         assert validator_errors(result) == []
 
 
+def test_the_study_and_its_institution_are_named_as_in_the_source():
+    for ds in map(parsed, all_results(received(StudyDescription="CXR", InstitutionName="North"))):
+        assert (ds.StudyID, ds.StudyDescription, ds.InstitutionName) == ("7", "CXR", "North")
+
+
 def test_what_has_one_meaning_is_repaired():
     source = received(
         PatientSex=b"male", PatientAge=b"56", StudyDate=b"2026-01-31", StudyTime=b"12:30:00"

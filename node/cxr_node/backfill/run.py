@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 _FAILURES_IN_A_ROW = 5  # More than this is not the fault of the studies.
 _POLL_SECONDS = 0.25
 _PATIENCE_SECONDS = 30
+_ARRIVAL_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -120,14 +121,22 @@ class Backfill:
         self._wait_for_room()
         self._record(study_uid, finished=False)
         images = sum(self._pacs.move(study_uid, series_uid) for series_uid in series)
-        with self._store.db.read() as session:
-            if not session.scalar(select(Case.id).filter_by(study_uid=study_uid).limit(1)):
-                raise Unavailable(
-                    "the PACS reported a move, but nothing arrived; "
-                    f"does it send {self._settings.ae_title} to this node?"
-                )
+        self._wait_for_arrival(study_uid)
         self.tally.images += images
         self._failures = 0
+
+    def _wait_for_arrival(self, study_uid: str) -> None:
+        """Some archives answer a move at once, and send from a queue."""
+        deadline = time.monotonic() + min(self._settings.timeout_seconds, _ARRIVAL_SECONDS)
+        while time.monotonic() < deadline:
+            with self._store.db.read() as session:
+                if session.scalar(select(Case.id).filter_by(study_uid=study_uid).limit(1)):
+                    return
+            self._pause(_POLL_SECONDS)
+        raise Unavailable(
+            "the PACS reported a move, but nothing arrived; "
+            f"does it send {self._settings.ae_title} to this node?"
+        )
 
     def _record(self, study_uid: str, finished: bool) -> None:
         row = BackfillStudy(study_uid=study_uid, source=self._source)

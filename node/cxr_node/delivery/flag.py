@@ -3,8 +3,10 @@
 import hashlib
 import json
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from cxr_node.header import Header
+from cxr_node.repairs import parse_date
 from cxr_node.results.verdict import Verdict
 
 
@@ -23,6 +25,11 @@ class Flag:
         """A study that was moved to another patient or order has its flag to come there."""
         study = [self.header.study_uid, self.header.patient_id, self.header.accession]
         return hashlib.sha256(json.dumps(study).encode()).hexdigest()
+
+    def is_older_than(self, days: int | None) -> bool:
+        """A study with no valid date is taken to be today's."""
+        imaged = parse_date(self.header.study_date)
+        return bool(days and imaged and (datetime.now(UTC).date() - imaged).days > days)
 
     @property
     def covid19_score(self) -> float | None:

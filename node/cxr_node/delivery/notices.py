@@ -21,6 +21,8 @@ def post(session: Session, subscribers: Iterable[Subscriber], flag: Flag) -> dat
     head_start, failing = 0.0, health.failing(session)
     # In one order everywhere, since a worker waits here for another that has the same study.
     for subscriber in sorted(subscribers, key=lambda each: each.name):
+        if flag.is_older_than(subscriber.max_study_age_days):
+            continue
         delivery = Delivery(
             case_id=flag.case_id,
             result=_message(subscriber, flag),

@@ -34,7 +34,9 @@ class _Session(Session):
         self.answer = self._sender.studies("POST", headers, data)
         # Called a success, since the client would raise on a 409 without reading its reasons.
         response = Response()
-        response.status_code, response.raw = HTTPStatus.OK, BytesIO(self.answer.body)
+        # PS3.18 F.2 puts results in an array, and servers differ on whether that goes for one.
+        body = self.answer.body.strip().removeprefix(b"[").removesuffix(b"]")
+        response.status_code, response.raw = HTTPStatus.OK, BytesIO(body)
         response.headers["Content-Type"] = self.answer.media_type
         return response
 
@@ -43,7 +45,7 @@ class StowSender(WebSender):
     def __init__(self, service: DicomWeb) -> None:
         super().__init__(service)
         self._service, self._session = service, _Session(self)
-        url = service.url.get_secret_value().rstrip("/")
+        url = f"{service.parts.scheme}://{service.address}"  # The path may hold a key.
         self._client = DICOMwebClient(url, self._session, chunk_size=sys.maxsize)
         self._client.set_http_retry_params(retry=False)  # Retrying is the outbox's job.
 
@@ -97,5 +99,5 @@ def _check(answer: Answer, report: Dataset, uid: str) -> None:
     answer.raise_unless_success()
     stored = items(report, "ReferencedSOPSequence")
     listed = any(text(each, "ReferencedSOPInstanceUID") == uid for each in stored)
-    if not listed and (answer.body or answer.status != HTTPStatus.OK):
+    if not listed and (answer.body or answer.status == HTTPStatus.ACCEPTED):
         raise Rejected(f"answered with HTTP {answer.status}, but did not list it as stored")

@@ -46,6 +46,7 @@ class WebSender(LinkSender):
         self, method: str, target: str, headers: Mapping[str, str], body: bytes | None = None
     ) -> Answer:
         client = http.client.HTTPConnection(self._host)
+        client.auto_open = False  # Its own connection would be without TLS.
         with self._link.exchange() as client.sock:
             headers = {"Host": self._host, "User-Agent": PRODUCT, "Connection": "close", **headers}
             # A server may refuse a large body, and say why, before it has read it all.

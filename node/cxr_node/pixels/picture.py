@@ -25,6 +25,8 @@ class SourceImage:
 
 def shrink(samples: Samples, pixel_aspect: float = 1.0) -> Samples:
     """Reduce to square pixels and at most LONG_SIDE. `pixel_aspect` is height over width."""
+    if samples.dtype == np.int8:  # which OpenCV cannot resize
+        samples = samples.astype(np.int16)
     rows, columns = samples.shape
     height, width = rows * min(pixel_aspect, 1), columns / max(pixel_aspect, 1)
     scale = min(1, LONG_SIDE / max(height, width))

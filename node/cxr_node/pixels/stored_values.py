@@ -4,7 +4,7 @@ The header is believed unless the pixels refute it. Anatomy is continuous, so a 
 or sign shows as neighbouring pixels that leap across the whole range.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -51,7 +51,7 @@ def stored_values(words: Samples, layout: Layout) -> StoredValues:
         shift = 0
         notes.append("High Bit does not match the pixels, and was ignored")
     declared_bits = bits
-    while bits + shift < width and highest >> (bits + shift) and _carries(lines >> shift, bits):
+    while highest >> (bits + shift) and _carries(lines, BitField(bits, shift, layout.signed)):
         bits += 1
     if bits != declared_bits:
         notes.append(f"Bits Stored is {declared_bits}, but the pixels use {bits}")
@@ -73,12 +73,13 @@ def _steps(values: Samples) -> Samples:
     return np.abs(np.diff(values.astype(np.int32), axis=1))
 
 
-def _carries(lines: Samples, bits: int) -> bool:
-    """Say whether the next bit up counts the overflows of those below, or is an overlay."""
-    narrow, wide = _steps(BitField(bits).read(lines)), _steps(BitField(bits + 1).read(lines))
-    if narrow.mean() > (1 << bits) / 5:  # the lower bits alone are noise
+def _carries(lines: Samples, field: BitField) -> bool:
+    """Say whether the bits above a field count its overflows, or are an overlay."""
+    whole = replace(field, bits=8 * lines.itemsize - field.shift)
+    narrow, wide = _steps(field.read(lines)), _steps(whole.read(lines))
+    if narrow.mean() > (1 << field.bits) / 5:  # the lower bits alone are noise
         return True
-    wraps = narrow > 1 << (bits - 1)
+    wraps = narrow > 1 << (field.bits - 1)
     return bool(wraps.sum() >= 4 and np.mean(wide[wraps] < narrow[wraps]) > 0.5)
 
 

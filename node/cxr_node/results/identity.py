@@ -17,7 +17,12 @@ from cxr_node.results.encoding import Value
 
 _IDENTITY = ("PatientName", "PatientID", "AccessionNumber", "StudyInstanceUID")
 # Not used for matching, so left empty when they would make the result invalid.
-_DESCRIPTIVE = {"StudyID": 16, "StudyDescription": 64, "ReferringPhysicianName": 64}
+_DESCRIPTIVE = {
+    "StudyID": 16,
+    "StudyDescription": 64,
+    "ReferringPhysicianName": 64,
+    "InstitutionName": 64,  # An archive that several hospitals share files by it.
+}
 _UNIVERSAL_ID = ("UniversalEntityID", "UniversalEntityIDType")
 _ISSUERS = {
     "IssuerOfPatientIDQualifiersSequence": (*_UNIVERSAL_ID, "IdentifierTypeCode"),

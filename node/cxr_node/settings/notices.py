@@ -3,7 +3,7 @@
 import base64
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import AfterValidator, Field, field_validator
+from pydantic import AfterValidator, Field, PositiveInt, field_validator
 
 from cxr_node.faults import Unavailable
 from cxr_node.settings.destinations import Recipient, SocketAddress, WebAddress
@@ -31,6 +31,7 @@ class Subscriber(Recipient):
     """Gets one message for each flagged study."""
 
     head_start_seconds: float = Field(2, ge=0, le=60)
+    max_study_age_days: PositiveInt | None = None  # A PACS forwards imported priors too.
 
 
 class Worklist(Subscriber, SocketAddress):
