@@ -41,6 +41,17 @@ def add(folder: Path, config: ConfigFile = None) -> None:
 
 
 @app.command()
+def tensorrt(
+    repository: Annotated[Path, typer.Argument(help="The project's triton_repo folder.")],
+) -> None:
+    """Add float graphs and configs for TensorRT at FP16 to Triton's repository."""
+    from cxr_worker.tensorrt import add_to
+
+    add_to(repository)
+    typer.echo("start tritonserver with --model-config-name=tensorrt")
+
+
+@app.command()
 def promote(version: str, reason: Reason, config: ConfigFile = None) -> None:
     """Make a validated version active, from the next image on."""
     from cxr_worker.registry import Registry

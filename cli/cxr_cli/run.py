@@ -2,8 +2,10 @@
 
 import gc
 import logging
+import os
 import signal
-import threading
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -68,7 +70,9 @@ def doctor(config: ConfigFile = None) -> None:
     raise typer.Exit(0 if healthy else 1)
 
 
-def health(role: Literal["listener", "worker", "web", "trainer"], config: ConfigFile = None) -> None:
+def health(
+    role: Literal["listener", "worker", "web", "trainer"], config: ConfigFile = None
+) -> None:
     """Exit with 0 if this host runs a sound process in this role. For container health checks."""
     from cxr_node.settings import load_settings
     from cxr_node.store.database import Database
@@ -90,15 +94,19 @@ def backup(
     typer.echo(f"backed up to {folder}")
 
 
-def stop_on_signal() -> threading.Event:
-    stop = threading.Event()
+def stop_on_signal() -> Callable[[], object]:
+    """Return a function that waits for SIGTERM or SIGINT, counting from now."""
+    # A signal may land on any thread, and would then not wake a main thread that waits on a lock.
+    heard, told = os.pipe()
+    os.set_blocking(told, False)
+    signal.set_wakeup_fd(told, warn_on_full_buffer=False)
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
-    return stop
+        signal.signal(number, lambda *_: None)
+    return partial(os.read, heard, 1)
 
 
-def run_until(stop: threading.Event) -> None:
+def run_until(stop: Callable[[], object]) -> None:
     gc.freeze()  # What start-up loaded stays, and full collections need not walk it again.
     log.info("cxr-triage is running")
-    stop.wait()
+    stop()
     log.info("finishing the work in hand")

@@ -2,11 +2,14 @@
 
 import logging
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 
 from pydicom import Dataset
 from sqlalchemy import select
 from sqlalchemy.exc import IntegrityError
+from sqlalchemy.orm import Session
 
 from cxr_node import routing
 from cxr_node.errors import Declined, NotForUs, Unreadable
@@ -48,9 +51,8 @@ class Intake:
                 incoming.discard()
         case.caller, case.image = caller, image
         case.receive_seconds = time.perf_counter() - incoming.started
-        # If the database fails from here on, the file stays: the commit may have gone through.
         try:
-            self._add(case)
+            self._add(case, incoming)
         except IntegrityError:
             return self._repeat(case, incoming)
         log.info("case %d from %s: %s", case.id, caller, case.reason or case.status)
@@ -72,10 +74,23 @@ class Intake:
         incoming.file.commit()
         return incoming.file.name
 
-    def _add(self, case: Case) -> None:
+    @contextmanager
+    def _recording(self, incoming: IncomingObject) -> Iterator[Session]:
+        """A transaction that may name the file. Senders retry, so an outage must keep no copy."""
+        committing = False
+        try:
+            with self._store.db.write() as session:
+                yield session
+                committing = True
+        except Unavailable:
+            if not committing:  # A commit that got no answer may yet have gone through.
+                incoming.discard()
+            raise
+
+    def _add(self, case: Case, incoming: IncomingObject) -> None:
         priority = Priority.BACKGROUND if case.backfilled else Priority.ROUTINE
         action = "backfilled" if case.backfilled else "received"
-        with self._store.db.write() as session:
+        with self._recording(incoming) as session:
             session.add(Job(case=case, priority=priority) if case.status is Status.QUEUED else case)
             session.flush()
             audit.record(session, case.caller, action, case.id, status=case.status)
@@ -84,12 +99,14 @@ class Intake:
         same = select(Case).filter_by(
             sop_instance_uid=repeat.sop_instance_uid, content_hash=repeat.content_hash
         )
-        with self._store.db.write() as session:
+        with self._recording(incoming) as session:
             case = session.scalars(same.with_for_update()).one()
+            if repeat.image and case.image and not self._store.spool.path(case.image).exists():
+                case.image = repeat.image  # Success promises that we hold it, so mend the loss.
             callers = routing.live_callers(repeat)
-            taken = routing.came_again(session, self._settings, case, callers, repeat.image)
+            routing.came_again(session, self._settings, case, callers, repeat.image)
             audit.record(session, repeat.caller, "received again", case.id, live=bool(callers))
-        if not taken:
+        if case.image != repeat.image:
             incoming.discard()
         log.info("case %d from %s: received again", case.id, repeat.caller)
         return case

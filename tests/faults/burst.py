@@ -1,5 +1,6 @@
 """Senders that keep a node busy while something is done to it."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -11,16 +12,30 @@ from tests.support.radiographs import radiograph
 
 
 @contextmanager
-def burst(site, pacs, count=12):
-    """Run the block in mid-burst, then check that nothing was lost or doubled."""
-    images = [radiograph() for _ in range(count)]
-    before = len(pacs.received)
+def burst(site, pacs, count=8):
+    """Run the block in mid-burst, then check that nothing was lost or doubled.
+
+    Images go on arriving until after the block, so they meet its fault on a machine of any speed.
+    """
+    images, before, over = [], len(pacs.received), threading.Event()
+
+    def send_one():
+        images.append(image := radiograph())
+        send_until_accepted(site.port, image)
+
+    def trickle():
+        while not over.wait(0.5):
+            send_one()
+        send_one()
+
     with ThreadPoolExecutor(3) as pool:
-        sending = [pool.submit(send_until_accepted, site.port, image) for image in images[:-3]]
-        wait_until(lambda: len(pacs.received) > before, "the first result")
-        # These start with the fault, however fast the machine got through the others.
-        sending += [pool.submit(send_until_accepted, site.port, image) for image in images[-3:]]
-        yield images
+        sending = [pool.submit(send_one) for _ in range(count)]
+        sending.append(pool.submit(trickle))
+        try:
+            wait_until(lambda: len(pacs.received) > before, "the first result")
+            yield images
+        finally:
+            over.set()
         for each in sending:
             each.result()
     assert_settled(site, pacs, images)
@@ -31,6 +46,5 @@ def assert_settled(site, pacs, images):
     pacs.assert_one_set_each(images)
     cases = site.rows(Case, Case.sop_instance_uid.in_([image.SOPInstanceUID for image in images]))
     assert [case.status for case in cases] == [Status.ANALYSED] * len(images)
-    assert len(site.rows(Result, Result.case_id.in_([case.id for case in cases]))) == 2 * len(
-        images
-    )
+    results = site.rows(Result, Result.case_id.in_([case.id for case in cases]))
+    assert len(results) == 2 * len(images)

@@ -45,6 +45,7 @@ def faults(parts):
         "Redis frozen": freeze(parts.redis),
         "PostgreSQL killed": restart(parts.database),
         "Triton killed": restart(parts.triton),
+        "Triton hanging": (parts.triton.hang, parts.triton.resume),
         "PACS down": (pacs.stop, pacs.start),
         "PACS refusing": (
             lambda: setattr(pacs, "status", 0xA700),

@@ -22,7 +22,14 @@ def parts(tmp_path_factory):
 
 
 def in_mid_burst(parts):
-    return burst(parts.site, parts.pacs, 9)
+    return burst(parts.site, parts.pacs)
+
+
+def signal_a_worker_with_cases_in_hand(parts, number):
+    parts.triton.hang()  # So that cases stay in hand, outside any transaction.
+    wait_until(lambda: len(parts.site.rows(Job, Job.lease.is_not(None))) == 4, "every thread")
+    parts.workers[0].signal(number)
+    parts.triton.resume()
 
 
 def test_sigkill_of_the_listener(parts):
@@ -33,18 +40,14 @@ def test_sigkill_of_the_listener(parts):
 
 def test_sigkill_of_a_worker_whose_cases_the_other_takes_over(parts):
     with in_mid_burst(parts):
-        parts.workers[0].kill()
+        signal_a_worker_with_cases_in_hand(parts, signal.SIGKILL)
+    parts.workers[0].kill()
     parts.workers[0].start()
 
 
 def test_a_worker_that_freezes_and_comes_back_commits_nothing_twice(parts):
     with in_mid_burst(parts) as images:
-        parts.triton.signal(signal.SIGSTOP)  # So that cases stay in hand, outside any transaction.
-        wait_until(
-            lambda: len(parts.site.rows(Job, Job.lease.is_not(None))) >= 3, "both to hold cases"
-        )
-        parts.workers[0].signal(signal.SIGSTOP)
-        parts.triton.signal(signal.SIGCONT)
+        signal_a_worker_with_cases_in_hand(parts, signal.SIGSTOP)
     parts.workers[0].signal(signal.SIGCONT)
     assert parts.workers[0].terminate() == 0
     assert_settled(parts.site, parts.pacs, images)
@@ -74,19 +77,26 @@ def test_redis_killed_and_the_workers_consume_again_when_it_is_back(parts):
 
 
 def test_postgresql_restarted_and_senders_told_to_retry_meanwhile(parts):
+    refused = radiograph()
     with in_mid_burst(parts):
         parts.database.kill()
-        assert send(parts.site.port, radiograph()) == [0xA700]
+        assert send(parts.site.port, refused) == [0xA700]
         assert "database" in health.problems(parts.site.store)
         parts.database.start()
+    kept = (file.read_bytes() for file in parts.site.store.spool.root.rglob("*.dcm"))
+    assert not any(refused.SOPInstanceUID.encode() in content for content in kept)
 
 
-def test_triton_restarted(parts):
+def test_triton_hanging_and_then_restarted(parts):
+    def wait_for_error(text):
+        wait_until(lambda: parts.site.rows(Job, Job.error.contains(text)), text)
+
     with in_mid_burst(parts):
+        parts.triton.hang()
+        wait_for_error("Deadline Exceeded")
         parts.triton.kill()
-        wait_until(
-            lambda: parts.site.rows(Job, Job.error.contains("Triton")), "cases to wait for it"
-        )
+        parts.triton.resume()
+        wait_for_error("failed to connect")
         wait_until(
             lambda: "Triton" in health.problems(parts.site.store).get("worker", ""),
             "readiness to show it",

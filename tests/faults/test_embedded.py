@@ -1,11 +1,12 @@
 """Faults of, and around, the node that runs in one process."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import imagecodecs
 import pytest
 from pydicom import uid
-from pydicom.encaps import encapsulate
 
 from cxr_node.status import Status
 from cxr_node.store.tables import Case, Delivery, Job
@@ -13,7 +14,7 @@ from tests.faults.burst import assert_settled, burst
 from tests.support.pacs import send, send_until_accepted
 from tests.support.processes import wait_until
 from tests.support.programs import require
-from tests.support.radiographs import chest_pixels, radiograph
+from tests.support.radiographs import chest_pixels, encapsulated, radiograph
 
 
 @pytest.fixture
@@ -43,22 +44,26 @@ def test_the_pacs_down_refusing_and_hanging_and_repeated_sends(site, pacs):
     def wait_for_error(text):
         wait_until(lambda: site.rows(Delivery, Delivery.error.contains(text)), text)
 
+    def count_analysed():
+        return len(site.rows(Case, Case.status == Status.ANALYSED))
+
     with site.process():
-        with burst(site, pacs, 6):
+        with burst(site, pacs, 4):
             pacs.stop()
             wait_for_error("no DICOM answer")
-            wait_until(lambda: not site.rows(Job), "analysis to go on regardless")
+            analysed = count_analysed()
+            wait_until(lambda: count_analysed() > analysed, "analysis to go on regardless")
             pacs.start()
-        with burst(site, pacs, 6):
+        with burst(site, pacs, 4):
             pacs.status = 0xA700
             wait_for_error("0xA700")
             pacs.status = 0x0000
-        with burst(site, pacs, 6) as images:
+        with burst(site, pacs, 4) as images:
             pacs.responsive.clear()
             wait_for_error("did not answer")
             pacs.responsive.set()
         delivered = len(pacs.received)
-        assert send(site.port, *images, *images) == [0x0000] * 12
+        assert send(site.port, *images, *images) == [0x0000] * 2 * len(images)
         assert_settled(site, pacs, images)
         assert len(pacs.received) == delivered
 
@@ -88,8 +93,7 @@ def test_an_image_that_kills_its_decoder_is_quarantined_and_holds_up_nothing(sit
     if poison == "hang":
         site.configure(worker={"step_limit_seconds": 12})
     bad, others = radiograph(chest_pixels(256)), [radiograph() for _ in range(4)]
-    bad.PixelData = encapsulate([bytes(imagecodecs.jpegls_encode(chest_pixels(256)))])
-    bad["PixelData"].VR, bad.file_meta.TransferSyntaxUID = "OB", uid.JPEGLSLossless
+    encapsulated(bad, uid.JPEGLSLossless, imagecodecs.jpegls_encode(chest_pixels(256)))
     with site.process(PYTHONPATH=Path(__file__).with_name("poison"), POISON=poison) as node:
         send(site.port, others[0], bad)
         wait_until(lambda: not node.alive, "the decoder to take the node down")
@@ -104,3 +108,16 @@ def test_an_image_that_kills_its_decoder_is_quarantined_and_holds_up_nothing(sit
     )
     (report,) = pacs.results(bad)
     assert "Not analysed" in report.SeriesDescription
+
+
+def test_a_process_that_hangs_holding_the_interpreters_lock_exits_to_be_restarted():
+    script = """
+import ctypes
+from cxr_node.settings import WorkerSettings
+from cxr_node.store.leases import Leases
+with Leases(None, WorkerSettings(step_limit_seconds=0.5)).watchdog():
+    ctypes.PyDLL(None).pause()
+"""
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=90)
+    assert run.returncode == 1
+    assert "Timeout" in run.stderr

@@ -1,6 +1,7 @@
 import socket
 import struct
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -103,6 +104,15 @@ def test_a_repeat_is_one_case_and_new_content_under_the_same_uid_is_another(node
     assert not unreferenced_files(node)
 
 
+def test_a_repeat_replaces_a_file_that_was_lost(node):
+    image = radiograph()
+    assert send(node.port, image) == [0x0000]
+    node.store.spool.remove(cases_of(node, image)[0].image)
+    assert send(node.port, image) == [0x0000]
+    (case,) = cases_of(node, image)
+    assert pydicom.dcmread(node.store.spool.path(case.image)).PixelData == image.PixelData
+
+
 @pytest.mark.filterwarnings("ignore:Invalid value for VR UI")
 def test_a_uid_never_becomes_a_file_name(node):
     image = radiograph(SOPInstanceUID="../../outside")
@@ -123,8 +133,8 @@ def test_past_the_size_limit_an_image_is_refused_and_a_volume_is_not_and_neither
 
 
 def peak_memory(process):
-    with open(f"/proc/{process.popen.pid}/status") as status:  # noqa: PTH123
-        return next(int(line.split()[1]) << 10 for line in status if line.startswith("VmHWM"))
+    status = Path(f"/proc/{process.popen.pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) << 10 for line in status if line.startswith("VmHWM"))
 
 
 def test_a_transfer_that_breaks_off_leaves_nothing(node):

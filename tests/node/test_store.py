@@ -5,6 +5,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
+import psutil
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
@@ -12,10 +13,10 @@ from sqlalchemy import delete, text, update
 from sqlalchemy.exc import DatabaseError
 
 import cxr_node.store.admin_tables  # noqa: F401
-from cxr_node.faults import SetupError
+from cxr_node.faults import SetupError, Unavailable
 from cxr_node.settings import WorkerSettings
 from cxr_node.status import Status
-from cxr_node.store import Store, audit, retention
+from cxr_node.store import Store, audit, database, retention
 from cxr_node.store.backup import POSTGRESQL_DUMP
 from cxr_node.store.leases import Leases, still_held
 from cxr_node.store.tables import AuditEntry, Case, Delivery, Job, Priority, Table, now
@@ -56,6 +57,28 @@ def test_a_failed_transaction_leaves_nothing(stored_site, store):
     with pytest.raises(RuntimeError):
         fail()
     assert len(stored_site.rows(AuditEntry)) == before
+
+
+def test_a_frozen_postgresql_is_given_up_on(site, postgresql, monkeypatch):
+    monkeypatch.setattr(database, "_TIMEOUT_SECONDS", 1)
+    site.configure(database_url=postgresql.new_database())
+    db = database.Database(site.settings)
+    with db.read() as session:
+        backend = psutil.Process(session.scalar(text("SELECT pg_backend_pid()")))
+
+    def ask():
+        with db.read() as session:
+            session.connection()
+            backend.suspend()
+            session.execute(text("SELECT 1"))
+
+    try:
+        with pytest.raises(Unavailable, match="does not answer"):
+            ask()
+    finally:
+        backend.resume()
+    with db.read() as session:
+        assert session.scalar(text("SELECT 1")) == 1
 
 
 def test_workers_that_claim_at_once_never_share_a_job(stored_site, store):

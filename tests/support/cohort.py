@@ -14,7 +14,9 @@ def patient(number):
         y, x = np.mgrid[:rows, :columns]
         across, down = chance.choice([0.3, 0.72]) * columns, chance.uniform(0.4, 0.55) * rows
         pixels += (3300 - pixels).clip(0) * np.exp(-((x - across) ** 2 + (y - down) ** 2) / 80**2)
-    turn = cv2.getRotationMatrix2D((columns / 2, rows / 2), chance.uniform(-3, 3), chance.uniform(1, 1.06))
+    turn = cv2.getRotationMatrix2D(
+        (columns / 2, rows / 2), chance.uniform(-3, 3), chance.uniform(1, 1.06)
+    )
     pixels = cv2.warpAffine(pixels, turn, (columns, rows), borderMode=cv2.BORDER_REPLICATE)
     image = radiograph(pixels.clip(0, 4095).astype(np.uint16), PatientID=f"P{number}")
     return "pneumonia" if diseased else "normal", image

@@ -85,7 +85,7 @@ class Site:
     def unfinished(self):
         """How many analyses and deliveries are still due."""
         jobs = select(func.count(Job.id)).scalar_subquery()
-        deliveries = select(func.count(Delivery.due_at)).scalar_subquery()
+        deliveries = select(func.count()).where(Delivery.due_at.is_not(None)).scalar_subquery()
         with self.store.db.read() as session:
             return session.scalar(select(jobs + deliveries))
 

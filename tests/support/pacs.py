@@ -26,7 +26,7 @@ class Pacs:
         self.received = []  # In order, repeats included, without pixels.
         self._digests = defaultdict(set)
         self.handlers = [(evt.EVT_C_STORE, self._store), (evt.EVT_CONN_OPEN, tune)]
-        self._ae = AE("PACS")
+        self._ae, self._server = AE("PACS"), None
         self._ae.maximum_pdu_size = 0
         for sop_class in (Verification, *(classes or RESULT_CLASSES.values())):
             self._ae.add_supported_context(sop_class, list(syntaxes))
@@ -42,11 +42,15 @@ class Pacs:
         return {"name": self.name, "host": "127.0.0.1", "port": self.port, "ae_title": "PACS"}
 
     def start(self):
-        self._ae.start_server(("127.0.0.1", self.port), block=False, evt_handlers=self.handlers)
+        address = "127.0.0.1", self.port
+        self._server = self._ae.start_server(address, block=False, evt_handlers=self.handlers)
         return self
 
     def stop(self):
         self.responsive.set()
+        server, self._server = self._server, None
+        if server:  # First, or a caller whose association is aborted would open another.
+            server.shutdown()
         self._ae.shutdown()
 
     def results(self, source):

@@ -74,7 +74,9 @@ class PostgreSQL(Process):
 class Triton(Process):
     """NVIDIA's tritonserver, serving triton_repo/ as it stands."""
 
-    def __init__(self, folder, arguments=("--model-control-mode=explicit", "--load-model=*")):
+    ARGUMENTS = ("--model-control-mode=explicit", "--load-model=*")
+
+    def __init__(self, folder, arguments=ARGUMENTS, repository=ROOT / "triton_repo"):
         environment = ROOT / ".tools" / "triton"
         home = next(environment.glob("lib/*/site-packages/pytriton/tritonserver"), None)
         if home is None:
@@ -89,10 +91,11 @@ class Triton(Process):
         )
         self.port = free_port()
         self.url = f"127.0.0.1:{self.port}"
+        self._hang = folder / "triton-hangs"
         self._region = f"cxr-test-{uuid.uuid4().hex}"
         command = [
             home / "bin" / "tritonserver",
-            f"--model-repository={ROOT / 'triton_repo'}",
+            f"--model-repository={repository}",
             *arguments,
             f"--backend-directory={backends}",
             f"--backend-config=python,shm-region-prefix-name={self._region}",
@@ -106,6 +109,7 @@ class Triton(Process):
             "PATH": f"{environment / 'bin'}:{os.environ['PATH']}",
             "LD_LIBRARY_PATH": f"{sysconfig.get_config_var('LIBDIR')}:{libraries}",
             "TMPDIR": str(folder),
+            "HANG_WHILE_PRESENT": str(self._hang),
         }
         super().__init__(command, folder / "triton.log", self._answers, env=os.environ | variables)
 
@@ -113,6 +117,13 @@ class Triton(Process):
         super().kill()
         for leftover in Path("/dev/shm").glob(f"{self._region}*"):
             leftover.unlink(missing_ok=True)
+
+    def hang(self):
+        """Leave requests unanswered. SIGSTOP will not do: the Python backend aborts after it."""
+        self._hang.touch()
+
+    def resume(self):
+        self._hang.unlink()
 
     def client(self):
         return InferenceServerClient(self.url)

@@ -3,7 +3,9 @@
 With it, the repository meant for NVIDIA's container is served unchanged.
 """
 
+import json
 import os
+import time
 from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -13,16 +15,20 @@ import onnxruntime
 import triton_python_backend_utils as triton
 
 OUTPUTS = ["logits", "cam"]
+HANG = Path(os.environ["HANG_WHILE_PRESENT"])
 
 
 class TritonPythonModel:
-    def initialize(self, _):
+    def initialize(self, arguments):
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
-        graph = Path(triton.get_model_dir()) / "model.onnx"
+        name = json.loads(arguments["model_config"])["default_model_filename"] or "model.onnx"
+        graph = Path(triton.get_model_dir()) / name
         self.session = onnxruntime.InferenceSession(graph, options)
 
     def execute(self, requests):
+        while HANG.exists():
+            time.sleep(0.02)
         images = [triton.get_input_tensor_by_name(each, "image").as_numpy() for each in requests]
         outputs = self.session.run(OUTPUTS, {"image": np.concatenate(images)})
         ends = np.cumsum([len(each) for each in images])[:-1]

@@ -64,6 +64,11 @@ def test_the_cpu_override_asks_for_no_gpu():
     assert "gpu" not in json.dumps(services("compose.cpu.yaml")["triton"])
 
 
+def test_the_tensorrt_override_adds_one_argument():
+    plain, tensorrt = (services(*f)["triton"]["command"] for f in ([], ["compose.tensorrt.yaml"]))
+    assert tensorrt == [*plain, "--model-config-name=tensorrt"]
+
+
 def test_tritons_links_lead_to_files_within_its_mounts():
     mounts = {mount["target"]: mount["source"] for mount in services()["triton"]["volumes"]}
     links = list((ROOT / "triton_repo").glob("*/1/model.onnx"))

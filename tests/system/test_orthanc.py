@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from collections import Counter
 from contextlib import ExitStack
 
 import numpy as np
@@ -11,6 +12,7 @@ from pydicom import uid
 
 from cxr_models.classes import MODEL_NAMES
 from cxr_node.status import Status
+from cxr_worker import health
 from tests.support.node import Site, cli
 from tests.support.orthanc import Orthanc
 from tests.support.processes import wait_until
@@ -61,6 +63,13 @@ def test_embedded_node_returns_a_report_and_a_heatmap_with_the_scores_of_the_com
     assert embedded_case.flagged == answer["flagged"]
 
 
+def inferences(triton):
+    counts = Counter()
+    for model in triton.client().get_inference_statistics().model_stats:
+        counts[model.name.partition("-")[0]] += model.inference_count
+    return counts
+
+
 def test_redis_celery_and_triton_return_the_same_as_the_embedded_node(tmp_path, embedded_case):
     # With the sweeper out of the way, only a Celery message can start the analysis.
     site = Site(tmp_path, worker={"sweep_seconds": 3600})
@@ -73,12 +82,10 @@ def test_redis_celery_and_triton_return_the_same_as_the_embedded_node(tmp_path, 
         )
         stack.enter_context(site.process("listen"))
         stack.enter_context(site.process("work"))
+        wait_until(lambda: not health.problems(site.store), "the node to be ready")
+        warm_up = inferences(triton)
         case = round_trip(site, orthanc)
-        statistics = triton.client().get_inference_statistics().model_stats
-    assert [
-        sum(s.inference_count for s in statistics if s.name.startswith(name))
-        for name in MODEL_NAMES
-    ] == [1] * 4
+        assert inferences(triton) - warm_up == Counter(MODEL_NAMES)
     assert case.pneumonia_score == pytest.approx(embedded_case.pneumonia_score, abs=0.02)
     assert case.covid19_score == pytest.approx(embedded_case.covid19_score, abs=0.02)
 

@@ -40,3 +40,4 @@ def test_triton_repo_serves_the_shipped_version_with_dynamic_batching(name):
     assert config.parameters[VERSION_PARAMETER].string_value == shipped.id
     assert config.HasField("dynamic_batching")
     assert config.max_batch_size > 1
+    assert config.model_warmup

@@ -80,11 +80,20 @@ def publishing(url: str) -> Iterator[Callable[[], None]]:
 def consuming(url: str, analyse_next: Callable[[], bool], threads: int) -> Iterator[None]:
     """Run a Celery worker whose task analyses until nothing is due."""
     app = _app(url)
+    # One task at work and one waiting for each thread. A spare thread drops the other messages,
+    # which under overload would pile up in memory.
+    places = 2 * threads
+    admitted = threading.Semaphore(places)
 
     def analyse() -> None:
-        with suppress(Unavailable):  # The sweeper retries, with backoff, and logs the cause.
-            while analyse_next():
-                pass
+        if not admitted.acquire(blocking=False):
+            return  # The tasks that are waiting will find this work too.
+        try:
+            with suppress(Unavailable):  # The sweeper retries, with backoff, and logs the cause.
+                while analyse_next():
+                    pass
+        finally:
+            admitted.release()
 
     app.task(name=_TASK, shared=False)(analyse)
     app.set_default()  # It is where the pool's threads look tasks up.
@@ -92,7 +101,7 @@ def consuming(url: str, analyse_next: Callable[[], bool], threads: int) -> Itera
     worker = app.WorkController(
         hostname=f"cxr-triage@{socket.gethostname()}",
         pool_cls="threads",
-        concurrency=threads,
+        concurrency=places + 1,
         without_heartbeat=True,
         without_mingle=True,
         without_gossip=True,

@@ -3,6 +3,8 @@
 import threading
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from cxr_models.reader import Reader
 from cxr_node.faults import SetupError, Unavailable
 from cxr_node.settings import Settings
@@ -45,10 +47,13 @@ class Readers:
             version = self._registry.open(version_id)
         except SetupError as error:
             raise Unavailable(str(error)) from error  # No fault of the images, so they wait.
-        if self._settings.triton_url is None:
-            return Reader(version), None
-        from cxr_worker.triton import TritonNetworks  # gRPC is slow to import.
+        triton = None
+        if self._settings.triton_url:
+            from cxr_worker.triton import TritonNetworks  # gRPC is slow to import.
 
-        timeout = self._settings.worker.inference_timeout_seconds
-        triton = TritonNetworks(self._settings.triton_url, version, timeout)
-        return Reader(version, triton), triton
+            timeout = self._settings.worker.inference_timeout_seconds
+            triton = TritonNetworks(self._settings.triton_url, version, timeout)
+        reader = Reader(version, triton)
+        # OpenVINO deadlocks the process if two threads make its first inference at once.
+        reader.lungs(np.tri(256, dtype=np.uint8) * 255)
+        return reader, triton

@@ -26,7 +26,7 @@ class Registry:
         self._root.mkdir(mode=0o700, exist_ok=True)
         shipped = self.add(ModelVersion.shipped(), audit.NODE)
         with self._db.write() as session:
-            policies.lock(session)
+            audit.lock(session)
             if session.scalar(select(Policy.id).limit(1)) is None:
                 fields = _fields_of(shipped)
                 policies.change(
@@ -81,7 +81,7 @@ class Registry:
         """Make a version active, with its own thresholds, if its validation allows it."""
         version = self.open(version_id)
         with self._db.write() as session:
-            policies.lock(session)
+            audit.lock(session)
             if obstacle := obstacle_to_promotion(session, version_id):
                 raise SetupError(f"cannot promote {version_id}: {obstacle}")
             policies.change(session, actor, "promoted", reason, **_fields_of(version))
@@ -89,7 +89,7 @@ class Registry:
     def roll_back(self, actor: str, reason: str) -> str:
         """Undo the last promotion that still stands, thresholds included. Return the active id."""
         with self._db.write() as session:
-            policies.lock(session)
+            audit.lock(session)
             earlier = rollback_target(session)
             if earlier is None:
                 raise SetupError("there is no earlier version to roll back to")

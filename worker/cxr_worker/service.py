@@ -34,6 +34,7 @@ def working(settings: Settings, store: Store) -> Iterator[Callable[[], None]]:
         readers.check(version_id)
 
     with ExitStack() as stack:
+        stack.enter_context(leases.watchdog())
         stack.enter_context(beating(store, Role.WORKER, check_inference))
         stack.enter_context(ThreadPoolExecutor(1)).submit(warm_up, MODEL_NAMES)
         stack.enter_context(leases.renewal)

@@ -82,15 +82,20 @@ class TritonNetworks:
 
     def _upload(self, name: str, served_as: str) -> None:
         """Load our graph with the batching and devices that the site gave its namesake."""
-        config = self._client.get_model_config(name, as_json=True, client_timeout=self._timeout)[
-            "config"
-        ]
+        answer = self._client.get_model_config(name, as_json=True, client_timeout=self._timeout)
+        config, graph = answer["config"], self._version.graph(name)
+        if "tensorrt" in str(config.get("optimization")):
+            from cxr_worker.tensorrt import as_floats
+
+            content = as_floats(graph)
+        else:
+            content = graph.read_bytes()
         config["name"] = served_as
         config["parameters"][VERSION_PARAMETER] = {"string_value": self._version.id}
         self._client.load_model(
             served_as,
             config=json.dumps(config),
-            files={"file:1/model.onnx": self._version.graph(name).read_bytes()},
+            files={f"file:1/{config.get('default_model_filename', 'model.onnx')}": content},
             client_timeout=_LOAD_SECONDS,
         )
 

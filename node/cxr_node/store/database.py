@@ -9,7 +9,7 @@ from typing import Any
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from sqlalchemy import URL, Engine, create_engine, event, exc, make_url, text
+from sqlalchemy import URL, Engine, create_engine, event, exc, make_url
 from sqlalchemy.orm import Session
 
 from cxr_node.faults import SetupError, Unavailable
@@ -17,7 +17,6 @@ from cxr_node.settings import Settings
 
 SQLITE_FILE = "cxr-triage.db"
 _TIMEOUT_SECONDS = 10
-_MIGRATION_LOCK = 0x435852
 
 
 class Database:
@@ -37,7 +36,8 @@ class Database:
         try:
             with Session(self.engine, expire_on_commit=False) as session:
                 yield session
-        except (exc.OperationalError, exc.InterfaceError) as error:
+        # The last is how PostgreSQL speaks as a standby, or when it has ended an idle transaction.
+        except (exc.OperationalError, exc.InterfaceError, exc.InternalError) as error:
             cause = str(error.orig).partition("\n")[0]
             raise Unavailable(f"database: {cause}") from error
         except exc.TimeoutError as error:
@@ -61,10 +61,11 @@ class Database:
         config.set_main_option("script_location", "cxr_node.store:migrations")
         try:
             with self.write() as session:
+                config.attributes["connection"] = connection = session.connection()
                 if not self.is_sqlite:
-                    session.execute(text("SET LOCAL statement_timeout=0"))
-                    session.execute(text(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"))
-                config.attributes["connection"] = session.connection()
+                    from cxr_node.store.postgresql import begin_migration
+
+                    begin_migration(connection)
                 command.upgrade(config, "head")
         except CommandError as error:
             raise SetupError(f"the database is from a later release: {error}") from error
@@ -112,15 +113,6 @@ def _sqlite(url: URL) -> Engine:
 
 
 def _postgresql(url: URL) -> Engine:
-    limit = _TIMEOUT_SECONDS * 1000
-    options = {
-        "connect_timeout": _TIMEOUT_SECONDS,
-        # A server that vanishes sends nothing, so TCP itself has to give up.
-        "tcp_user_timeout": limit,
-        "keepalives_idle": 5,
-        "keepalives_interval": 2,
-        "client_encoding": "utf8",
-        "options": f"-c statement_timeout={3 * limit} -c timezone=UTC "
-        f"-c idle_in_transaction_session_timeout={6 * limit}",
-    }
-    return create_engine(url, connect_args=options, pool_pre_ping=True, **_POOL)
+    from cxr_node.store.postgresql import engine  # An embedded node need not load its driver.
+
+    return engine(url, _TIMEOUT_SECONDS, **_POOL)

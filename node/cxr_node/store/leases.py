@@ -1,7 +1,6 @@
 """Leases on queued work. A holder renews its lease; when it dies the work falls due again."""
 
-import logging
-import os
+import faulthandler
 import threading
 import time
 import uuid
@@ -18,7 +17,7 @@ from cxr_node.store.database import Database
 from cxr_node.store.tables import Leased, now
 from cxr_node.threads import Loop
 
-log = logging.getLogger(__name__)
+_STANDARD_ERROR = 2
 
 Work = TypeVar("Work", bound=Leased)
 
@@ -78,16 +77,31 @@ class Leases:
                 .execution_options(synchronize_session=False)
             )
 
-    def _renew(self) -> None:
+    @contextmanager
+    def watchdog(self) -> Iterator[None]:
+        """End the process if work stays in hand past the limit, so that it counts as a crash.
+
+        A thread stuck in native code cannot be stopped, and may hold the interpreter's lock.
+        faulthandler's timer needs no such lock, and prints where each thread stands.
+        """
+
+        def wind_up() -> None:
+            left = self._limit - max(self._ages().values(), default=0)
+            faulthandler.dump_traceback_later(max(left, 0.001), exit=True, file=_STANDARD_ERROR)
+
+        wind_up()
+        try:
+            with Loop("watchdog", wind_up, self._limit / 10):
+                yield
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+
+    def _ages(self) -> dict[Leased, float]:
         with self._lock:
-            ages = {work: time.monotonic() - since for work, since in self._held.items()}
-        for work, age in ages.items():
-            if age > self._limit:
-                # A thread stuck in native code cannot be stopped. This way it counts as a crash.
-                log.critical(
-                    "%s %d is stuck; exiting to be restarted", type(work).__name__, work.id
-                )
-                os._exit(os.EX_SOFTWARE)
+            return {work: time.monotonic() - since for work, since in self._held.items()}
+
+    def _renew(self) -> None:
+        for work, age in self._ages().items():
             if age > self._term.total_seconds() / 4:
                 with self._db.write(durable=False) as session:
                     if held := still_held(session, work):

@@ -6,7 +6,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from cxr_node.store import audit
-from cxr_node.store.tables import AuditHead, Policy
+from cxr_node.store.tables import Policy
 
 _FIELDS = ("model_version", "flag_threshold", "covid19_threshold", "silent")
 
@@ -15,14 +15,9 @@ def current(session: Session) -> Policy:
     return session.scalars(select(Policy).order_by(Policy.id.desc()).limit(1)).one()
 
 
-def lock(session: Session) -> None:
-    """Keep every other change of policy out until this transaction ends."""
-    session.execute(select(AuditHead.id).with_for_update())
-
-
 def change(session: Session, actor: str, action: str, reason: str, **changes: Any) -> Policy:
     """Put a new policy in force, keeping whatever `changes` leaves out."""
-    lock(session)
+    audit.lock(session)
     last = session.scalar(select(Policy).order_by(Policy.id.desc()).limit(1))
     before = {field: getattr(last, field) for field in _FIELDS} if last else {}
     policy = Policy(actor=actor, reason=reason, **before | changes)
