@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import cv2
 import imagecodecs
 import numpy as np
@@ -8,7 +10,7 @@ from pydicom import uid
 from pydicom.dataset import Dataset
 from pydicom.pixels import apply_modality_lut, apply_windowing
 
-from cxr_node.errors import Declined
+from cxr_node.errors import Declined, Unreadable
 from cxr_node.pixels import picture_of
 from tests.pixels.pictures import CHEST, NO_WINDOW, assert_shows, rendered
 from tests.support.radiographs import chest_pixels, encapsulated, radiograph
@@ -263,3 +265,50 @@ def test_a_large_image_is_shrunk_in_proportion(side):
 )
 def test_oblong_pixels_are_made_square(header):
     assert_shows(rendered(radiograph(np.repeat(CHEST, 2, axis=0), **header)).picture)
+
+
+NUMBERS = st.sampled_from([b"", b"0", b"1", b"-1", b"0.001", b"2048", b"70000", b"1e300", b"1\\2"])
+WORDS = st.sampled_from([0, 1, 7, 8, 12, 15, 16, 4095, 65535])
+
+
+@settings(max_examples=300)
+@given(
+    dtype=st.sampled_from([np.uint8, np.uint16]),
+    columns=st.sampled_from([65, 1100, 2101]),
+    samples=st.sampled_from([1, 1, 1, 3]),
+    scale=st.sampled_from([1 / 2048, 1 / 16, 1, 16]),
+    photometric=st.sampled_from(
+        ["MONOCHROME1", "MONOCHROME2", "RGB", "YBR_FULL", "YBR_FULL_422", "PALETTE COLOR"]
+    ),
+    words=st.dictionaries(
+        st.sampled_from(
+            [
+                "BitsStored", "HighBit", "PixelRepresentation", "PlanarConfiguration",
+                "PixelPaddingValue", "PixelPaddingRangeLimit",
+            ]
+        ),
+        WORDS,
+    ),
+    numbers=st.dictionaries(
+        st.sampled_from(
+            ["WindowCenter", "WindowWidth", "RescaleSlope", "RescaleIntercept", "PixelSpacing"]
+        ),
+        NUMBERS,
+    ),
+)  # fmt: skip
+def test_any_description_of_the_pixels_gives_a_picture_or_a_reason(
+    dtype, columns, samples, scale, photometric, words, numbers
+):
+    grey = (cv2.resize(CHEST, (columns, 67)) * float(scale)).astype(int).astype(dtype)
+    source = radiograph(
+        np.dstack([grey] * samples),
+        SamplesPerPixel=samples,
+        PhotometricInterpretation=photometric,
+        **numbers,
+    )
+    for keyword, value in words.items():
+        source.add_new(keyword, "US", value)
+    with suppress(Declined, Unreadable):
+        picture = rendered(source).picture
+        assert (picture.dtype, picture.ndim) == (np.uint8, 2)
+        assert max(picture.shape) <= 1024
