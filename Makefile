@@ -4,7 +4,7 @@ PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 # NVIDIA builds tritonserver's wheel for this platform alone. Elsewhere its tests are skipped.
 TRITON := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),.tools/triton/.installed)
 
-.PHONY: demo install test lint triton soak check-viewer
+.PHONY: demo install test lint triton soak check-viewer bench
 
 demo: .venv/.demo  ## Push a real chest through a node, and show what comes back
 	$(BIN)/python -m cxr_cli.demo demo-output
@@ -24,6 +24,15 @@ triton: $(TRITON)  ## A real tritonserver for the tests, with no Docker and no G
 
 soak: .venv/.dev $(TRITON)  ## 5,000 studies under random faults
 	$(BIN)/python -m tests.faults.soak
+
+bench: .venv/.dev $(TRITON)  ## The figures of docs/performance.md; needs an idle machine
+	$(BIN)/python -m benchmarks.round_trip
+	$(BIN)/python -m benchmarks.round_trip --distributed
+	$(BIN)/python -m benchmarks.steps
+	$(BIN)/python -m benchmarks.networks
+	$(BIN)/python -m benchmarks.commands
+	$(BIN)/python -m benchmarks.training
+	$(BIN)/python -m benchmarks.ui
 
 check-viewer: .venv/.dev  ## Open the results in OHIF; needs npm, Orthanc with DICOMweb, and Chromium
 	$(BIN)/python -m tests.viewers.check_ohif
