@@ -9,7 +9,7 @@ import threading
 import time
 import uuid
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from datetime import timedelta
@@ -35,6 +35,7 @@ Column: TypeAlias = NDArray[Any]
 STATUSES = {status: number for number, status in enumerate(Status, 1)}
 LABELS = {None: 0} | {label: number for number, label in enumerate(CLASSES, 1)}
 _BATCH = 2000
+_BLOCK = 1 << 16
 _TIMED = timedelta(days=2)
 _UNSAVED_ENTRIES = 20_000
 
@@ -86,6 +87,11 @@ class Facts:
         return np.asarray(self.label > LABELS["normal"])
 
 
+def blocks(column: Column) -> Iterator[slice]:
+    """For work whose temporaries are wide: each server thread's heap stays as large as it got."""
+    return (slice(start, start + _BLOCK) for start in range(0, len(column), _BLOCK))
+
+
 _TYPES = "u1 u1 ? ? ? ? ? i4 u4 f4 f4 f4 i4 i4 i4"
 
 
@@ -135,7 +141,8 @@ class CaseIndex:
         return self._places.get(name, -1)
 
     def names_in(self, column: Column) -> list[str]:
-        return sorted(self.names[place] for place in np.flatnonzero(np.bincount(column)) if place)
+        seen = {p for part in blocks(column) for p in np.flatnonzero(np.bincount(column[part]))}
+        return sorted(self.names[place] for place in seen if place)
 
     def _advance(self, session: Session) -> bool:
         """Read a batch of new cases and one of changed ones. Return whether more are left."""

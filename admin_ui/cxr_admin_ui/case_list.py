@@ -2,18 +2,19 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Literal
 
 import numpy as np
 from sqlalchemy import ColumnElement, func, literal, select, union_all
 from sqlalchemy.orm import Session
 
-from cxr_admin_ui.case_index import CaseIndex, Column, Facts, Mask
+from cxr_admin_ui.case_index import CaseIndex, Column, Facts, Mask, blocks
 from cxr_admin_ui.inputs import Day, Id, Input, Words
 from cxr_node.faults import SetupError
 from cxr_node.status import Status
-from cxr_node.store.tables import Case, Delivery, DeliveryState
+from cxr_node.store.tables import Case, Delivery, DestinationHealth
 
 OUTCOMES = {
     "flagged": "Flagged",
@@ -27,6 +28,12 @@ OUTCOMES = {
 FAILURES = (Status.FAILED, Status.QUARANTINED, Status.REFUSED)
 _MOST_MATCHES = 30_000
 _ID_BITS = 32
+_NO_KEY = 2**63 - 1
+_UNFINISHED = Delivery.due_at.is_not(None)
+# While a destination is down, only the result at the head of its outbox is tried.
+_FAILING = Delivery.error.is_not(None) | Delivery.destination.in_(
+    select(DestinationHealth.name).where(DestinationHealth.error.is_not(None))
+)
 
 
 class CaseFilter(Input):
@@ -49,41 +56,52 @@ class CaseFilter(Input):
 
 @dataclass(frozen=True)
 class Listing:
-    keys: Column  #: of every match; the highest comes first
+    """Each case has a key, and the highest comes first."""
 
-    @classmethod
-    def empty(cls) -> "Listing":
-        return cls(np.zeros(0, np.int64))
+    facts: Facts
+    matches: Mask
+    flagged_first: bool
+    ceiling: int = _NO_KEY  #: only keys below it are listed
+
+    def keys_of(self, ids: Column) -> Column:
+        rank = self.facts.day[ids].astype(np.int64) * 2
+        if self.flagged_first:
+            rank += self.facts.flagged[ids]
+        return np.asarray(rank << _ID_BITS | ids)
+
+    def key_blocks(self) -> Iterator[Column]:
+        """In no order."""
+        for block in blocks(self.matches):
+            keys = self.keys_of(np.flatnonzero(self.matches[block]) + block.start)
+            yield keys[keys < self.ceiling]
 
     def __len__(self) -> int:
-        return len(self.keys)
+        if self.ceiling == _NO_KEY:
+            return int(np.count_nonzero(self.matches))
+        return sum(map(len, self.key_blocks()))
 
     def below(self, key: int | None) -> "Listing":
-        return self if key is None else Listing(self.keys[self.keys < key])
+        return self if key is None else replace(self, ceiling=key)
 
     def first(self, count: int) -> list[int]:
         """The leading keys, in order."""
-        rest = max(len(self) - count, 0)
-        leading = np.partition(self.keys, rest)[rest:] if rest else self.keys
-        return sorted(leading.tolist(), reverse=True)
+        leading = [
+            np.partition(keys, -count)[-count:].tolist() if len(keys) > count else keys.tolist()
+            for keys in self.key_blocks()
+        ]
+        return sorted(chain(*leading), reverse=True)[:count]
 
     def batches(self, size: int) -> Iterator[list[int]]:
-        ordered = np.sort(self.keys)[::-1]
-        return (ordered[start : start + size].tolist() for start in range(0, len(self), size))
+        ordered = np.concatenate(list(self.key_blocks()))
+        ordered.sort()
+        return (ordered[::-1][at : at + size].tolist() for at in range(0, len(ordered), size))
 
 
 def case_id(key: int) -> int:
     return key & ((1 << _ID_BITS) - 1)
 
 
-def keys_of(facts: Facts, ids: Column, wanted: CaseFilter) -> Column:
-    rank = facts.day[ids].astype(np.int64) * 2
-    if wanted.order == "flagged":
-        rank += facts.flagged[ids]
-    return np.asarray(rank << _ID_BITS | ids)
-
-
-def matching(session: Session, index: CaseIndex, facts: Facts, wanted: CaseFilter) -> Mask:
+def _matching(session: Session, index: CaseIndex, facts: Facts, wanted: CaseFilter) -> Mask:
     mask: Mask = facts.status > 0
     if wanted.since:
         mask &= facts.day >= wanted.since.toordinal()
@@ -103,8 +121,8 @@ def matching(session: Session, index: CaseIndex, facts: Facts, wanted: CaseFilte
     if wanted.origin:
         mask &= facts.backfilled == (wanted.origin == "backfill")
     if wanted.delivery:
-        due = select(Delivery.case_id).where(Delivery.due_at.is_not(None))
-        due = due.where(Delivery.error.is_not(None)) if wanted.delivery == "failing" else due
+        due = select(Delivery.case_id).where(_UNFINISHED)
+        due = due.where(_FAILING) if wanted.delivery == "failing" else due
         mask &= _only(facts, session.connection().scalars(due))
     if wanted.search:
         mask &= _only(facts, _search(session, wanted.search))
@@ -119,14 +137,14 @@ def _only(facts: Facts, ids: Iterable[int]) -> Mask:
 
 def listing(session: Session, index: CaseIndex, wanted: CaseFilter) -> Listing:
     facts = index.facts()
-    ids = np.flatnonzero(matching(session, index, facts, wanted))
-    return Listing(keys_of(facts, ids, wanted))
+    return Listing(facts, _matching(session, index, facts, wanted), wanted.order == "flagged")
 
 
 def failing_among(session: Session, cases: list[Case]) -> set[int]:
     """Those with a result that could not be delivered."""
-    own = select(Delivery).where(Delivery.case_id.in_([case.id for case in cases]))
-    return {each.case_id for each in session.scalars(own) if each.state is DeliveryState.FAILING}
+    own = select(Delivery.case_id, _UNFINISHED & _FAILING)
+    rows = session.execute(own.where(Delivery.case_id.in_([case.id for case in cases])))
+    return {case for case, failing in rows if failing}
 
 
 def cases_of(session: Session, keys: list[int]) -> list[Case]:
@@ -143,18 +161,20 @@ class Neighbours:
 
 
 def neighbours(session: Session, index: CaseIndex, wanted: CaseFilter, of: int) -> Neighbours:
-    facts = index.facts()
-    ids = np.flatnonzero(matching(session, index, facts, wanted))
-    keys, own = keys_of(facts, ids, wanted), keys_of(facts, np.array([of]), wanted)[0]
-    open_to_review = (facts.analysed & (facts.label == 0))[ids]
-    later, earlier = keys < own, keys > own
+    listed = listing(session, index, wanted)
+    facts, own = listed.facts, int(listed.keys_of(np.array([of]))[0])
+    previous = min(int(keys[keys > own].min(initial=_NO_KEY)) for keys in listed.key_blocks())
+    unreviewed = replace(listed, matches=listed.matches & facts.analysed & (facts.label == 0))
+    unreviewed.matches[of] = False
 
-    def highest(mask: Mask) -> int | None:
-        return case_id(int(keys.max(where=mask, initial=0))) or None
+    def top(of_list: Listing) -> int | None:
+        return next(map(case_id, of_list.first(1)), None)
 
-    previous = case_id(int(keys[earlier].min())) if earlier.any() else None
-    to_review = highest(later & open_to_review) or highest(earlier & open_to_review)
-    return Neighbours(previous, highest(later), to_review)
+    return Neighbours(
+        None if previous == _NO_KEY else case_id(previous),
+        top(listed.below(own)),
+        top(unreviewed.below(own)) or top(unreviewed),
+    )
 
 
 def _with_outcome(facts: Facts, outcome: str) -> Mask:

@@ -119,7 +119,7 @@ def _destinations(session: Session) -> list[Outbox]:
         func.count().filter(stored),
     )
     rows = session.execute(due.where(Delivery.due_at.is_not(None)).group_by(Delivery.destination))
-    waiting = {name: queue for name, *queue in rows}
+    waiting = {name: (count, oldest, stored) for name, count, oldest, stored in rows}
     latest = select(Delivery.destination, Delivery.delivered_at).order_by(Delivery.id.desc())
     sent = latest.limit(_LATEST_DELIVERIES).subquery().c
     last = select(sent.destination, func.max(sent.delivered_at)).group_by(sent.destination)

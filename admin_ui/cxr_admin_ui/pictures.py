@@ -1,5 +1,6 @@
 """Radiographs and heat maps, as PNG files for the browser."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from cxr_models.classes import Floats
 from cxr_node.errors import Declined, NotForUs, Unreadable
 from cxr_node.pixels import open_image
 
+# One thread, so that viewing takes one core at most and one heap grows to the size of an image.
+_DECODER = ThreadPoolExecutor(1, "pictures")
 _HEAT_SIDE = 384
 # Heat, then red, green, blue and opacity. As on the heatmap that is sent, low heat is not drawn.
 _STOPS = np.array(
@@ -32,7 +35,7 @@ def png(pixels: NDArray[np.uint8]) -> Response:
 def radiograph(path: Path) -> NDArray[np.uint8] | None:
     """The very picture that the models were given, if there is one."""
     try:
-        return open_image(path).picture
+        return _DECODER.submit(open_image, path).result().picture
     except (Declined, NotForUs, Unreadable, FileNotFoundError):
         return None
 

@@ -161,6 +161,7 @@ def _node(config: Path, log: Path) -> Iterator[subprocess.Popen[bytes]]:
             yield node
         finally:
             node.terminate()
+            node.wait()
 
 
 def _push(sample: str, port: int, node: subprocess.Popen[bytes]) -> None:

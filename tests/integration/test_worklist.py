@@ -121,7 +121,7 @@ def test_a_resend_does_not_raise_a_study_again(stored_site, ris):
     with couriers(stored_site):
         stored_site.wait_until_idle()
     with stored_site.store.db.write() as session:
-        assert outbox.resend(session, case.id, "someone") == 1
+        assert outbox.resend(session, case.id, "someone", ["pacs", "ris"]) == 1
 
 
 def test_the_images_go_as_soon_as_the_message_has(stored_site, pacs, ris):

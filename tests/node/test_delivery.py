@@ -90,7 +90,7 @@ def test_a_resend_repeats_the_same_object(site, pacs):
     with couriers(site):
         site.wait_until_idle()
         with site.store.db.write() as session:
-            assert outbox.resend(session, 1, "someone") == 1
+            assert outbox.resend(session, 1, "someone", ["pacs"]) == 1
         site.wait_until_idle()
     assert [ds.SOPInstanceUID for ds in pacs.received] == [result.SOPInstanceUID] * 2
 

@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import update
 
-from cxr_admin_ui import case_index, exports
+from cxr_admin_ui import case_index, case_list, exports
 from cxr_admin_ui.pacing import Pacer
 from cxr_node.status import Status
 from cxr_node.store.tables import Case, Delivery, Job, Priority, Result, now
@@ -62,6 +62,7 @@ def test_each_filter_and_search_finds_its_cases_with_flags_first_in_each_day(sto
 
 def test_pages_and_the_export_hold_each_case_once(web, monkeypatch):
     monkeypatch.setattr(exports, "_CHUNK_CHARACTERS", 1000)
+    monkeypatch.setattr(case_index, "_BLOCK", 64)
     web.add_cases({"days_ago": (120 - n) // 50, "score": n % 3 / 2} for n in range(120))
     reviewer, paged, path = web.user("reviewer"), [], "/cases"
     while path:
@@ -72,6 +73,9 @@ def test_pages_and_the_export_hold_each_case_once(web, monkeypatch):
     assert sorted(paged) == list(range(1, 121))
     assert [int(row["id"]) for row in table(reviewer.get("/cases.csv"))] == paged
     assert len(list(reviewer.get("/cases.csv").response)) > 10
+    for at in (0, 57, 119):
+        near = re.findall(r'/(\d+)" data-key="[jk]"', reviewer.get(f"/cases/{paged[at]}").text)
+        assert list(map(int, near)) == paged[max(at - 1, 0) : at] + paged[at + 1 : at + 2]
 
 
 def test_a_search_leaves_no_name_in_the_address(web):
@@ -79,6 +83,12 @@ def test_a_search_leaves_no_name_in_the_address(web):
     page = web.user("viewer").submit("/cases", search="Müller")
     assert "ller" not in page.request.url
     assert re.findall(r'id="case-(\d+)"', page.text) == ["1"]
+
+
+def test_a_search_that_is_too_wide_says_so(web, monkeypatch):
+    monkeypatch.setattr(case_list, "_MOST_MATCHES", 1)
+    web.add_cases(CASES)
+    assert "Too many matches" in words(web.user("viewer").submit("/cases", search="doe"))
 
 
 def test_a_review_goes_on_to_the_next_unreviewed_case_of_its_list(web):
@@ -112,6 +122,7 @@ def test_labels_are_imported_by_accession_and_doubtful_ones_are_left(stored_web)
         file = io.BytesIO(text.encode("utf-8-sig")), "labels.csv"
         return words(reviewer.submit("/labels", file=file, **fields))
 
+    assert "no rows below its header" in upload("accession,label\n")
     assert "Nothing was imported: row 4" in upload(sheet.replace("Pneumonia", "positive"))
     assert labels(stored_web) == [None, None, "normal", None, None]
     page = upload(sheet)

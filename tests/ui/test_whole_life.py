@@ -36,7 +36,8 @@ def test_the_whole_life(site, pacs):
 
         confirm(page, "Promote", "Promote now", "Validated on our cases")
         expect(page.get_by_role("columnheader", name=f"{candidate} Active")).to_be_visible()
-        assert send(site.port, image := radiograph()) == [0x0000]
+        image = radiograph()
+        assert send(site.port, image) == [0x0000]
         pacs.wait_for([image])
         assert all(candidate in str(result) for result in pacs.results(image))
         confirm(page, "Roll back", "Roll back now", "Second thoughts")
@@ -177,6 +178,7 @@ def retrain_and_validate(page):
     page.go_back()
     page.get_by_role("link", name="Go to promotion").click()
     page.wait_for_url("**/models")
+    expect(page.get_by_role("row", name=re.compile("^Images 44 .* 44 "))).to_be_visible()
     return candidate
 
 

@@ -173,7 +173,8 @@ def queue_again(case_id: int, what: str) -> str:
             return "Queued for analysis, with the version and thresholds now in force."
         if policies.current(session).silent:
             raise SetupError("silent mode is on, so nothing is sent")
-        if not outbox.resend(session, case_id, visitor.actor):
+        configured = [each.name for each in site.settings.recipients]
+        if not outbox.resend(session, case_id, visitor.actor, configured):
             raise SetupError(
                 "nothing is left to send again: its files are gone, or it had only messages"
             )

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Iterator
 
+import numpy as np
 from flask import Blueprint, redirect, render_template, request, url_for
 from flask import session as cookie
 from flask.typing import ResponseReturnValue
@@ -40,17 +41,17 @@ def spelled_out(wanted: CaseFilter) -> CaseFilter:
 @for_viewers
 def index() -> str:
     wanted = CaseFilter.read()
-    spelled, problem = spelled_out(wanted), None
+    spelled, problem, facts = spelled_out(wanted), None, site.index.facts()
     with site.db.read() as session:
         try:
             matches = case_list.listing(session, site.index, spelled)
         except SetupError as error:
-            matches, problem = Listing.empty(), str(error)
+            matches, problem = Listing(facts, np.zeros(1, np.bool_), True), str(error)
         rest = matches.below(wanted.after)
         keys = rest.first(PAGE)
         cases = case_list.cases_of(session, keys)
         failing = case_list.failing_among(session, cases)
-    facts = site.index.facts()
+        left = len(rest)
     return render_template(
         "cases.html",
         cases=cases,
@@ -59,8 +60,8 @@ def index() -> str:
         problem=problem,
         arguments=wanted.model_copy(update={"after": None}).as_arguments(),
         total=len(matches),
-        skipped=len(matches) - len(rest),
-        after=keys[-1] if len(rest) > PAGE else None,
+        skipped=len(matches) - left,
+        after=keys[-1] if left > PAGE else None,
         outcomes=case_list.OUTCOMES,
         choices={
             n: site.index.names_in(getattr(facts, n)) for n in ("sender", "device", "version")

@@ -10,6 +10,7 @@ from cxr_admin_ui.access import for_admins, for_viewers, visitor
 from cxr_admin_ui.inputs import submitted
 from cxr_admin_ui.site import found, site
 from cxr_node.store.admin_tables import ModelJob, ModelJobEvent
+from cxr_node.store.tables import ValidationRecord
 from cxr_worker import model_jobs
 from cxr_worker.model_jobs import TrainingRequest, ValidationRequest
 from cxr_worker.registry import obstacle_to_promotion
@@ -40,6 +41,7 @@ def show(job_id: int) -> str:
         job, events = found(session, ModelJob, job_id), model_jobs.events(session, job_id)
         ahead = [each for each in model_jobs.unfinished(session) if each.id < job_id]
         made = job.model_version
+        record = session.get(ValidationRecord, job.validation_id or 0)
         promotable = made is not None and obstacle_to_promotion(session, made) is None
     return render_template(
         "job.html",
@@ -47,6 +49,7 @@ def show(job_id: int) -> str:
         unfinished=job.state in model_jobs.UNFINISHED,
         ahead=ahead,
         promotable=promotable,
+        rejected=record and record.baseline_version and not record.passed,
         log=[event for event in events if event.loss is None],
         curves=_curves(events),
     )

@@ -78,11 +78,7 @@ def index() -> str:
         return render_template(
             "models.html",
             versions=listed,
-            validated={
-                each.id: _headline(settings.data_dir / each.validation.folder)
-                for each in listed
-                if each.validation
-            },
+            validated={each.id: _latest_figures(session, each.id) for each in listed},
             in_service={
                 each.id: figures.tally(reviewed[reviewed.version == site.index.place(each.id)])
                 for each in listed
@@ -145,11 +141,24 @@ def _manifest(folder: Path) -> Manifest | None:
         return None
 
 
+def _latest_figures(session: Session, version: str) -> dict[str, Any] | None:
+    """From the last validation that it took part in, as the candidate or as the baseline."""
+    table = ValidationRecord
+    took_part = (table.model_version == version) | (table.baseline_version == version)
+    record = session.scalar(select(table).where(took_part).order_by(table.id.desc()).limit(1))
+    if record is None:
+        return None
+    found = _headline(site.settings.data_dir / record.folder, record.model_version != version)
+    return found and found | {"record": record}
+
+
 @lru_cache(maxsize=64)
-def _headline(folder: Path) -> dict[str, Any] | None:
+def _headline(folder: Path, of_baseline: bool) -> dict[str, Any] | None:
     """Read as plain JSON, since its schema would bring scikit-learn into the web server."""
     try:
         whole = json.loads((folder / "report.json").read_bytes())
     except (OSError, ValueError):
         return None
+    if of_baseline:
+        return {"sample": whole["comparison"]["sample"], **whole["comparison"]["baseline"]}
     return {"sample": whole["sample"], **whole["ensemble"]["figures"]}

@@ -1,6 +1,6 @@
 """Which results each destination is due, and putting them in the outbox."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 
 from sqlalchemy import or_, select
@@ -65,8 +65,8 @@ def post(
     )
 
 
-def resend(session: Session, case_id: int, actor: str) -> int:
-    """Send each destination its latest results again, under the same UIDs. Return how many.
+def resend(session: Session, case_id: int, actor: str, destinations: Collection[str]) -> int:
+    """Send these destinations their latest results again, under the same UIDs. Return how many.
 
     A message is only hurried along if it is still due: a study is never moved up twice.
     """
@@ -75,6 +75,7 @@ def resend(session: Session, case_id: int, actor: str) -> int:
         select(Delivery)
         .join(Result)
         .where(Delivery.case_id == case_id, or_(Result.file.is_not(None), unsent_message))
+        .where(Delivery.destination.in_(destinations))
         .order_by(Delivery.id)
         .with_for_update(of=Delivery)
     ).all()

@@ -59,10 +59,10 @@ def verify_stretch(db: Database, start: Anchor, end: Anchor) -> Anchor:
     query = select(entry.hash, *hashed).where(entry.id > number, entry.id <= stop)
     with db.read() as session:
         try:
-            for stored, *fields in session.execute(query.order_by(entry.id)).yield_per(1):
-                if fields[0] != number + 1:
+            for row in session.execute(query.order_by(entry.id)).yield_per(1):
+                if row.id != number + 1:
                     break
-                if (digest := entry_hash(digest, *fields)) != stored:
+                if (digest := entry_hash(digest, *row[1:])) != row.hash:
                     raise BrokenChain(f"entry {number + 1} was altered")
                 number += 1
         except (TypeError, ValueError) as error:  # SQLite lets any column hold anything.

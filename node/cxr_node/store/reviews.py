@@ -41,6 +41,8 @@ def reviews_of(session: Session, case_id: int) -> list[Review]:
 
 def import_labels(db: Database, actor: str, labels: Mapping[str, str], *, replace: bool) -> Import:
     """Label the frontal images of each accession. A different label stays unless `replace`."""
+    if not labels:
+        raise SetupError("the file has no rows below its header")
     if len(labels) > MOST_IMPORTED:
         raise SetupError(f"a file may hold {MOST_IMPORTED:,} labels; this has {len(labels):,}")
     report, accessions = Import(), list(labels)
