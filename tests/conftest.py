@@ -24,7 +24,8 @@ def site(tmp_path, pacs):
 
 @pytest.fixture(scope="session")
 def postgresql(tmp_path_factory):
-    with PostgreSQL(tmp_path_factory.mktemp("postgresql")) as server:
+    # It never crashes, and its many databases are slow to delete once they have been synced.
+    with PostgreSQL(tmp_path_factory.mktemp("postgresql"), "--fsync=off") as server:
         yield server
 
 

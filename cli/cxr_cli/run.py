@@ -20,8 +20,10 @@ def serve(config: ConfigFile = None) -> None:
     """Run the whole node in this process."""
     stop, site = stop_on_signal(), open_site(config)
     from cxr_admin_ui.server import serving
+    from cxr_node.listener import check_port
     from cxr_worker.service import receiving, working
 
+    check_port(site[0].listener)
     with serving(*site), working(*site) as wake, receiving(*site, wake):
         run_until(stop)
 

@@ -1,6 +1,7 @@
 """The C-STORE and C-ECHO provider. It answers success only for what is durably stored."""
 
 import logging
+import socket
 import ssl
 import threading
 import time
@@ -11,6 +12,7 @@ from typing import Any
 from pydicom import Dataset
 from pynetdicom import AE, evt
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
+from pynetdicom.transport import AddressInformation
 
 from cxr_node.delivery import commitment
 from cxr_node.faults import SetupError, Unavailable
@@ -62,6 +64,23 @@ def listening(node: Settings, store: Store, wake: Callable[[], None]) -> Iterato
         yield
 
 
+def check_port(settings: ListenerSettings) -> None:
+    """Fail as `listening` would, so that a node need not start its other parts to find out."""
+    with _binding(settings.host, settings.port):
+        address = AddressInformation(settings.host, settings.port)
+        with socket.socket(address.address_family) as trial:
+            trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            trial.bind(address.as_tuple)
+
+
+@contextmanager
+def _binding(host: str, port: int) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SetupError(f"cannot listen for DICOM on {host}:{port}: {error.strerror}") from error
+
+
 def _serve(
     ae: AE,
     settings: ListenerSettings,
@@ -69,7 +88,7 @@ def _serve(
     security: ssl.SSLContext | None,
     handlers: list[Any],
 ) -> Server:
-    try:
+    with _binding(settings.host, port):
         server = ae.make_server(
             (settings.host, port),
             evt_handlers=handlers,
@@ -77,10 +96,6 @@ def _serve(
             settings=settings,
             security=security,
         )
-    except OSError as error:
-        raise SetupError(
-            f"cannot listen for DICOM on {settings.host}:{port}: {error.strerror}"
-        ) from error
     assert isinstance(server, Server)
     ae._servers.append(server)  # As start_server does, which takes no server class.
     threading.Thread(target=server.serve_forever, name="listener", daemon=True).start()

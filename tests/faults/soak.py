@@ -5,6 +5,7 @@ python -m tests.faults.soak [STUDIES] [SEED]
 
 import copy
 import random
+import shutil
 import signal
 import sys
 import tempfile
@@ -104,15 +105,17 @@ def soak(folder, studies, seed):
             for study, _ in {(ds.StudyInstanceUID, ds.SOPInstanceUID) for ds in parts.pacs.received}
         )
 
-    lost, doubled = (
-        sum(held[study] < 2 for study in parts.sent),
-        sum(held[study] > 2 for study in parts.sent),
-    )
+    lost = sum(held[study] < 2 for study in parts.sent)
+    doubled = sum(held[study] > 2 for study in parts.sent)
     seconds = time.monotonic() - started
     print(f"{len(parts.sent)} studies and {caused.total()} faults in {seconds:.0f} s")
     repeats = len(parts.pacs.received) - held.total()
     print(f"{lost} lost, {doubled} doubled, {repeats} objects repeated under their UID")
-    sound = lost == doubled == 0 and statuses == {Status.ANALYSED: len(parts.sent)}
+    print(f"{parts.pacs.altered_repeats()} of those repeats differed from the first copy")
+    print("cases:", ", ".join(f"{count} {status}" for status, count in statuses.items()))
+    sound = lost == doubled == parts.pacs.altered_repeats() == 0 and statuses == {
+        Status.ANALYSED: len(parts.sent)
+    }
     for name, series in samples.items():
         quarter = len(series) // 4
         for unit, allowed in LARGEST_GROWTH.items() if quarter >= 2 else ():
@@ -126,8 +129,11 @@ def soak(folder, studies, seed):
 
 
 def main(studies=5000, seed=0):
-    with tempfile.TemporaryDirectory() as folder:
-        sys.exit(0 if soak(Path(folder), studies, seed) else "the soak failed")
+    folder = Path(tempfile.mkdtemp(prefix="cxr-soak-"))
+    print(f"The logs are in {folder}, which is removed if all goes well.", flush=True)
+    if not soak(folder, studies, seed):
+        sys.exit("the soak failed")
+    shutil.rmtree(folder)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,13 @@
 """Labelled patients made from one real chest, half of them with an opacity drawn into a lung."""
 
+import shutil
+
 import cv2
 import numpy as np
 
+from cxr_models.reader import Reader
+from cxr_models.version import Calibration, ModelVersion, Thresholds
+from cxr_node.pixels import open_image
 from tests.support.radiographs import chest_pixels, radiograph
 
 
@@ -29,3 +34,28 @@ def write_cohort(folder, numbers):
         (folder / label).mkdir(parents=True, exist_ok=True)
         image.save_as(folder / label / f"{number}.dcm", enforce_file_format=True)
     return folder
+
+
+def made_to_pass(version, folder, numbers):
+    """Return a recalibrated copy of a version, and class folders on which it is never wrong.
+
+    Whether a few generated cases improve a model depends on its weights. A test of what follows
+    a passed validation cannot, so the boundary goes to the median, and the labels follow it.
+    """
+    files = list(write_cohort(folder / "cases", numbers).glob("*/*.dcm"))
+    reader = Reader(version)
+    normal = np.array([reader.read(open_image(file).picture).scores["normal"] for file in files])
+    odds = np.log1p(-normal) - np.log(normal)
+    for file, flagged in zip(files, odds > np.median(odds), strict=True):
+        file.rename(folder / "cases" / ("pneumonia" if flagged else "normal") / file.name)
+
+    fitted = version.manifest.ensemble_calibration
+    never_covid19 = -50
+    changes = {
+        "ensemble_calibration": Calibration(
+            scale=fitted.scale, bias=(fitted.bias[0] - np.median(odds), never_covid19)
+        ),
+        "thresholds": Thresholds(flag=0.5, covid19=1),
+    }
+    copy = shutil.copytree(version.folder, folder / "version", copy_function=shutil.copyfile)
+    return ModelVersion.seal(copy, version.manifest.model_copy(update=changes)), folder / "cases"

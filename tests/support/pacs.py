@@ -68,7 +68,10 @@ class Pacs:
         self.wait_for(sources)
         for source in sources:
             assert sorted(ds.Modality == "SR" for ds in self.results(source)) == [False, True]
-        assert all(len(digests) == 1 for digests in self._digests.values())
+        assert not self.altered_repeats()
+
+    def altered_repeats(self):
+        return sum(len(digests) - 1 for digests in self._digests.values())
 
     def _store(self, event):
         self.attempts += 1

@@ -34,7 +34,7 @@ class Redis(Process):
 
 
 class PostgreSQL(Process):
-    def __init__(self, folder):
+    def __init__(self, folder, *arguments):
         initdb, postgres = require("initdb"), require("postgres")
         self.port, self._data = free_port(), Path(tempfile.mkdtemp(prefix="cxr-postgresql-"))
         options = {"cwd": self._data}
@@ -44,6 +44,7 @@ class PostgreSQL(Process):
         create = [initdb, "-D", self._data, "-U", "cxr", "-A", "trust", "-E", "UTF8", "--no-sync"]
         subprocess.run(create, check=True, capture_output=True, **options)
         command = [postgres, "-D", self._data, "-h", "127.0.0.1", "-p", self.port, "-k", ""]
+        command += arguments
         super().__init__(command, folder / "postgresql.log", self._answers, **options)
 
     def __exit__(self, *details):

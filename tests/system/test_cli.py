@@ -17,8 +17,7 @@ from tests.support.radiographs import chest_pixels, radiograph, sample_path
 
 def assert_one_line_naming(run, name):
     assert run.returncode == 1
-    assert "Traceback" not in run.stderr
-    (line,) = (line for line in run.stderr.splitlines() if " INFO " not in line)
+    (line,) = run.stderr.splitlines()
     assert str(name) in line
 
 
@@ -76,6 +75,11 @@ def test_the_table_shows_a_file_name_as_it_is(tmp_path):
 
 def test_a_missing_config_file_is_named(tmp_path):
     assert_one_line_naming(cli("serve", "--config", tmp_path / "absent.toml"), "absent.toml")
+
+
+def test_a_missing_certificate_is_named(site):
+    site.configure(listener={"tls": {"certificate": site.folder / "absent.pem"}})
+    assert_one_line_naming(site.cli("listen"), "absent.pem")
 
 
 def test_a_wrong_key_is_named(site):

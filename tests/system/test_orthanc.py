@@ -110,6 +110,7 @@ def test_a_pacs_that_forwards_everything_gets_one_set_for_a_chest_and_none_for_a
                 lambda: {job["State"] for job in orthanc.request("/jobs?expand")} == {"Success"},
                 "Orthanc",
             )
+        assert "Unable to send" not in orthanc.log  # Its job ends as a success even then.
         assert len(orthanc.study(chest.StudyInstanceUID)) == 3
         assert orthanc.request("/statistics")["CountInstances"] == 503
     assert [case.status for case in site.rows() if case.status is not Status.IGNORED] == [

@@ -13,40 +13,20 @@ from tests.support.radiographs import radiograph, sample_path
 from tests.support.servers import Redis, Triton
 
 # Libraries keep quiet when they see these, which would make the test prove nothing.
-AS_AT_A_HOSPITAL = [
-    "env",
-    "-u",
-    "CI",
-    "-u",
-    "TF_BUILD",
-    "-u",
-    "JENKINS_URL",
-    "-u",
-    "ORT_DISABLE_TELEMETRY",
-]
+HUSHING = ("CI", "TF_BUILD", "JENKINS_URL", "ORT_DISABLE_TELEMETRY")
 
 
 def traced(trace):
-    calls = "trace=connect,sendto,sendmsg,sendmmsg"
     home = f"HOME={trace.parent}"  # Where no opt-out file lies.
-    return [
-        *AS_AT_A_HOSPITAL,
-        home,
-        require("strace"),
-        "-f",
-        "--seccomp-bpf",
-        "-qq",
-        "-s0",
-        "-e",
-        calls,
-        "-o",
-        trace,
-    ]
+    as_at_a_hospital = ["env", *(f"--unset={name}" for name in HUSHING), home]
+    options = ["-f", "--seccomp-bpf", "-qq", "-s0", "--trace=connect,sendto,sendmsg,sendmmsg"]
+    return [*as_at_a_hospital, require("strace"), *options, "-o", trace]
 
 
 def peers(trace):
     found = re.findall(r'sin6?_port=htons\((\d+)\).*?"(?:::ffff:)?([^"]+)"', trace.read_text())
-    return {f"{host}:{port}" for port, host in found}
+    # getaddrinfo sorts the wildcard addresses by aiming a socket at each, and sends nothing.
+    return {f"{host}:{port}" for port, host in found} - {"0.0.0.0:0", ":::0"}
 
 
 def serve_one_chest(site, pacs):
@@ -57,7 +37,7 @@ def serve_one_chest(site, pacs):
         (node,) = psutil.Process(tracer.popen.pid).children()
         node.terminate()  # Some telemetry is sent on the way out.
         assert tracer.popen.wait(90) == 0
-    return peers(trace)
+    return peers(trace) - {f"127.0.0.1:{site.web_port}"}  # The web server wakes itself to stop.
 
 
 def test_the_embedded_node_connects_to_its_destination_alone(site, pacs):

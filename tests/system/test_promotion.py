@@ -12,9 +12,10 @@ import pytest
 from cxr_models.version import ModelVersion
 from cxr_node.store.tables import Case
 from cxr_worker.datasets import labelled_cases
+from cxr_worker.registry import Registry
 from tests.faults.burst import assert_settled
 from tests.support.cases import add_case
-from tests.support.cohort import write_cohort
+from tests.support.cohort import made_to_pass, write_cohort
 from tests.support.node import Site
 from tests.support.pacs import send
 from tests.support.processes import wait_until
@@ -31,12 +32,13 @@ def succeeds(run):
 def validated(tmp_path_factory):
     """A site with a candidate that it may promote, and that candidate's id."""
     site = Site(folder := tmp_path_factory.mktemp("promotion"))
-    taught, unseen = (
-        write_cohort(folder / "taught", range(24)),
-        write_cohort(folder / "unseen", range(100, 144)),
-    )
-    trained = succeeds(site.cli("train", taught, "--model", "inasnet", "--epochs", "2"))
-    candidate = re.search(r"version (\w+)", trained)[1]
+    taught = write_cohort(folder / "taught", range(12))
+    output = succeeds(site.cli("train", taught, "--model", "inasnet", "--epochs", "1"))
+    trained = Registry(site.settings, site.store).open(re.search(r"version (\w+)", output)[1])
+    assert trained.manifest.parent == ModelVersion.shipped().id
+    site.store.db.engine.dispose()
+    version, unseen = made_to_pass(trained, folder, range(100, 144))
+    candidate = succeeds(site.cli("models", "add", version.folder)).strip()
 
     refusal = site.cli("models", "promote", candidate, "--reason", "too early")
     assert (refusal.returncode, "has not been validated" in refusal.stderr) == (1, True)

@@ -1,4 +1,4 @@
-"""The repository with its TensorRT configs, on a real Triton. With no GPU, the processor runs it."""
+"""The repository's TensorRT configs on a real Triton, which with no GPU uses the processor."""
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor

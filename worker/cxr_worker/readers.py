@@ -3,8 +3,6 @@
 import threading
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from cxr_models.reader import Reader
 from cxr_node.faults import SetupError, Unavailable
 from cxr_node.settings import Settings
@@ -53,7 +51,4 @@ class Readers:
 
             timeout = self._settings.worker.inference_timeout_seconds
             triton = TritonNetworks(self._settings.triton_url, version, timeout)
-        reader = Reader(version, triton)
-        # OpenVINO deadlocks the process if two threads make its first inference at once.
-        reader.lungs(np.tri(256, dtype=np.uint8) * 255)
-        return reader, triton
+        return Reader(version, triton), triton

@@ -34,8 +34,10 @@ def _expire_cases(store: Store, cutoff: datetime) -> bool:
         ~exists().where(Job.case_id == Case.id),
         ~exists().where(Delivery.case_id == Case.id, Delivery.due_at.is_not(None)),
     )
+    # This order keeps SQLite on the index of images. That of dates holds every case there ever was.
+    batch = expired.order_by(Case.image).limit(_BATCH)
     with store.db.write() as session:
-        rows = session.execute(expired.limit(_BATCH).with_for_update(skip_locked=True)).all()
+        rows = session.execute(batch.with_for_update(skip_locked=True)).all()
         if not rows:
             return False
         ids = [row.id for row in rows]
