@@ -32,7 +32,7 @@ bench: .venv/.dev $(TRITON)  ## The figures of docs/performance.md; needs an idl
 	$(BIN)/python -m benchmarks.networks
 	$(BIN)/python -m benchmarks.commands
 	$(BIN)/python -m benchmarks.training
-	$(BIN)/python -m benchmarks.ui
+	$(BIN)/python -m benchmarks.ui build/million-cases
 
 check-viewer: .venv/.dev  ## Open the results in OHIF; needs npm, Orthanc with DICOMweb, and Chromium
 	$(BIN)/python -m tests.viewers.check_ohif

@@ -37,4 +37,5 @@ class HeatPainter:
         # A map can be zero throughout, when the score rests on the absence of normal lung.
         shown = evidence if evidence.any() else self._lungs
         heat = self._box.paste(shown, (HEAT_SIDE, HEAT_SIDE))
-        return np.clip(heat * np.float32(peak / max(float(heat.max()), 1e-12)), 0, 1)
+        heat *= peak / max(float(heat.max()), 1e-12)
+        return heat.clip(0, 1)

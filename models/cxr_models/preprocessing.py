@@ -102,7 +102,7 @@ def frame(picture: Picture) -> tuple[Floats, Box]:
     size = max(1, round(columns * scale)), max(1, round(rows * scale))
     small = cv2.resize(picture[top:bottom, left:right], size, interpolation=cv2.INTER_AREA)
     box = Box(left / width, top / height, columns / width, rows / height)
-    return small.astype(np.float32) / 255, box
+    return np.divide(small, 255, dtype=np.float32), box
 
 
 def _varied_rows(picture: Picture) -> tuple[int, int]:
@@ -155,8 +155,8 @@ def _equalise(grey: Floats, weight: Floats) -> Floats:
     position = np.clip(grey, 0, 1) * 255
     below = position.astype(np.intp)
     fraction = position - below.astype(np.float32)
-    counts = np.bincount(below.ravel(), (weight * (1 - fraction)).ravel(), 257)
-    counts += np.bincount(below.ravel() + 1, (weight * fraction).ravel(), 257) + 1e-6
+    lower = np.bincount(below.ravel(), (weight * (1 - fraction)).ravel(), 257)
+    counts = lower + np.bincount(below.ravel() + 1, (weight * fraction).ravel(), 257) + 1e-6
     rank = (np.cumsum(counts) - counts / 2) / counts.sum()
     table = (4 * rank - 2).astype(np.float32)
     return np.asarray(table[below] + np.diff(table)[below] * fraction, np.float32)
@@ -181,4 +181,4 @@ def local_binary_pattern(image: Floats) -> Floats:
     for bit, (row, column) in enumerate(_NEIGHBOURS):
         brighter = padded[row : row + height, column : column + width] > bar
         code += brighter.view(np.uint8) * np.uint8(1 << bit)
-    return code.astype(np.float32) / 255
+    return np.divide(code, 255, dtype=np.float32)

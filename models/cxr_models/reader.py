@@ -34,6 +34,7 @@ class Reading:
     model_heat: dict[str, Floats]
     thresholds: Thresholds
     version_id: str
+    child: bool = False  #: by the header or by the pixels
 
 
 class Reader:
@@ -70,7 +71,8 @@ class Reader:
 
         ensemble, each = score(manifest, {n: output.logits[0] for n, output in outputs.items()})
         scores, models = _by_class(ensemble), {n: _by_class(values) for n, values in each.items()}
-        finding = decide(scores, thresholds, child or survey.small_child)
+        child = child or survey.small_child
+        finding = decide(scores, thresholds, child)
 
         painter = HeatPainter(field.lungs, field.box.within(framed))
         evidence = {n: painter.evidence(outputs[n].cam[0]) for n in models}
@@ -92,6 +94,7 @@ class Reader:
             model_heat={name: paint(evidence[name], models[name]) for name in models},
             thresholds=thresholds,
             version_id=self.version.id,
+            child=child,
         )
 
     def lungs(self, picture: Picture) -> NDArray[np.bool_]:

@@ -38,6 +38,7 @@ class Outcome:
             flag_threshold=reading.thresholds.flag,
             covid19_threshold=reading.thresholds.covid19,
             heat=reading.heat,
+            child=reading.child,
         )
 
 

@@ -48,7 +48,7 @@ def restyle(grey: Floats, rng: Generator) -> Floats:
     if rng.random() < 0.35:
         tiles = int(rng.integers(3, 9))
         local = cv2.createCLAHE(rng.uniform(1.5, 4), (tiles, tiles)).apply(_bytes(grey))
-        grey = grey + (local.astype(np.float32) / 255 - grey) * rng.uniform(0.3, 1)
+        grey = grey + (np.divide(local, 255, dtype=np.float32) - grey) * rng.uniform(0.3, 1)
     # Multi-scale contrast enhancement is what most sets one maker's images apart from another's.
     fine = blur(grey, side / 160)
     medium = blur(fine, side / 50)
@@ -72,7 +72,7 @@ def restyle(grey: Floats, rng: Generator) -> Floats:
 
 def _compress(grey: Floats, quality: int) -> Floats:
     _, jpeg = cv2.imencode(".jpg", _bytes(grey), [cv2.IMWRITE_JPEG_QUALITY, quality])
-    return np.asarray(cv2.imdecode(jpeg, cv2.IMREAD_GRAYSCALE), np.float32) / 255
+    return np.divide(np.asarray(cv2.imdecode(jpeg, cv2.IMREAD_GRAYSCALE)), 255, dtype=np.float32)
 
 
 def _bytes(grey: Floats) -> np.typing.NDArray[np.uint8]:

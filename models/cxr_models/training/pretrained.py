@@ -69,7 +69,8 @@ def start_cresnext(model: CResNeXt) -> None:
 def _mean_activity(weights: dict[str, Tensor], norm: str) -> Tensor:
     """How much each channel varies after its batch normalisation and a ReLU."""
     gain, bias = weights[f"{norm}.weight"].abs() + 1e-8, weights[f"{norm}.bias"]
-    return gain * torch.special.ndtr(bias / gain).sqrt()
+    active: Tensor = torch.special.ndtr(bias / gain)
+    return gain * active.sqrt()
 
 
 def _shrink_to_3x3(kernels: Tensor) -> Tensor:

@@ -73,7 +73,7 @@ def _spoil(chest: ScoutExample, rng: Generator) -> ScoutExample:
             return ScoutExample(1 - grey, Kind.INVERTED, chest.group)
         case 1:
             return ScoutExample(
-                np.rot90(grey, rng.integers(1, 4)).copy(), Kind.ROTATED, chest.group
+                np.rot90(grey, int(rng.integers(1, 4))).copy(), Kind.ROTATED, chest.group
             )
         case _:
             return ScoutExample(impostor(grey, rng), Kind.OTHER, chest.group)
@@ -82,7 +82,7 @@ def _spoil(chest: ScoutExample, rng: Generator) -> ScoutExample:
 def _augment(example: ScoutExample, rng: Generator) -> tuple[Floats, Floats]:
     grey = resize(example.grey, 160, 160)
     if example.kind is Kind.OTHER and rng.random() < 0.4:
-        grey = np.rot90(grey, rng.integers(4)).copy()
+        grey = np.rot90(grey, int(rng.integers(4))).copy()
     if example.kind in (Kind.OTHER, Kind.LATERAL) and rng.random() < 0.1:
         grey = 1 - grey
     if example.lungs is not None and rng.random() < 0.4:
@@ -133,10 +133,10 @@ def fit_distance(
     rng = np.random.default_rng(0)
     chests = _drawer([e for e in trained_on if e.kind is Kind.FRONTAL], rng)(2000)
     inputs = torch.from_numpy(np.stack([_augment(chest, rng)[0] for chest in chests]))
-    embeddings = torch.cat([scout.embed(batch)[0] for batch in inputs.split(32)])
+    embeddings = torch.cat([scout.embed(batch)[0] for batch in torch.split(inputs, 32)])
     gaussian = ShrunkCovariance(shrinkage=0.05).fit(embeddings.double().numpy())
     scout.centre.copy_(torch.from_numpy(gaussian.location_))
     scout.whitening.copy_(torch.from_numpy(np.linalg.cholesky(gaussian.precision_)))
     inputs = torch.from_numpy(np.stack([scout_input(grey) for grey in held_out]))
-    distances = torch.cat([scout(batch)[1] for batch in inputs.split(32)])
+    distances = torch.cat([scout(batch)[1] for batch in torch.split(inputs, 32)])
     scout.whitening /= distances.quantile(0.99) * _DISTANCE_MARGIN

@@ -50,7 +50,7 @@ class Teacher(Classifier):
             for maps, count in zip(self._stages(data, sample.tolist()), _COMPONENTS, strict=True)
         ]
         logits, maps = [], []
-        for cases in torch.arange(len(data)).split(_BATCH):
+        for cases in torch.split(torch.arange(len(data)), _BATCH):
             third, fourth = self._stages(data, cases.tolist())
             logits.append(self.classify(fourth).cpu())
             parts = [
@@ -66,7 +66,7 @@ class Teacher(Classifier):
         device = next(self.parameters()).device
         images = np.stack([data.cases[case].input(TEACHER, FIELD_SIDE) for case in cases])
         stages: list[list[Tensor]] = [[], []]
-        for batch in torch.from_numpy(images).to(device).split(_BATCH):
+        for batch in torch.split(torch.from_numpy(images).to(device), _BATCH):
             with mixed_precision(device):
                 plain, mirrored = self.trunk(batch)[2:], self.trunk(batch.flip(3))[2:]
             for stage, one, other in zip(stages, plain, mirrored, strict=True):

@@ -34,4 +34,5 @@ class Flag:
     @property
     def covid19_score(self) -> float | None:
         """The class was learnt from adults alone, so a child's message does not mention it."""
-        return None if self.header.is_child else self.verdict.scores.get("covid19")
+        child = self.header.is_child or self.verdict.child
+        return None if child else self.verdict.scores.get("covid19")

@@ -91,7 +91,8 @@ def warm_up(models: tuple[str, ...]) -> None:
 
 def _names_covid19(source: Dataset, verdict: Verdict) -> bool:
     """The class was learnt from adults alone, so a child's report does not mention it."""
-    return verdict.finding == "covid19" or ("covid19" in verdict.scores and not is_child(source))
+    child = verdict.child or is_child(source)
+    return verdict.finding == "covid19" or ("covid19" in verdict.scores and not child)
 
 
 def _measurement_report(source: Dataset, verdict: Verdict) -> _Content:

@@ -19,6 +19,7 @@ class Verdict:
     flag_threshold: float
     covid19_threshold: float
     heat: NDArray[np.float32]  # small, spanning the whole picture, 0..1 on an absolute scale
+    child: bool = False  # the models' own view, which the header may not give
 
     def __post_init__(self) -> None:
         if self.finding not in FINDINGS or bool(self.flagged) == (self.finding == "none"):
