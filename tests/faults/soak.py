@@ -113,9 +113,8 @@ def soak(folder, studies, seed):
     print(f"{lost} lost, {doubled} doubled, {repeats} objects repeated under their UID")
     print(f"{parts.pacs.altered_repeats()} of those repeats differed from the first copy")
     print("cases:", ", ".join(f"{count} {status}" for status, count in statuses.items()))
-    sound = lost == doubled == parts.pacs.altered_repeats() == 0 and statuses == {
-        Status.ANALYSED: len(parts.sent)
-    }
+    sound = lost == doubled == parts.pacs.altered_repeats() == 0
+    sound &= statuses == {Status.ANALYSED: len(parts.sent)}
     for name, series in samples.items():
         quarter = len(series) // 4
         for unit, allowed in LARGEST_GROWTH.items() if quarter >= 2 else ():

@@ -47,6 +47,7 @@ def test_a_relative_data_dir_is_beside_the_file(tmp_path):
         ("[[destinations]]\n[[destinations]]", "named 'pacs'"),
         ('triton_url = "http://triton:8000"', "triton_url"),
         ("[listener\n", "line 1"),
+        ("[listener]\nport =\xa0104", "no-break spaces"),
     ],
 )
 def test_a_mistake_is_named_in_one_line(tmp_path, text, named):

@@ -111,10 +111,8 @@ def test_its_commands_make_a_working_node_with_triton(tmp_path, pacs, postgresql
             "CXR_TRIAGE_WEB__PORT": str(site.web_port),
         }
         ours = {name: each for name, each in named.items() if "build" in each}
-        for (
-            name,
-            service,
-        ) in ours.items():  # All at once on an empty database, as compose starts them.
+        # All at once on an empty database, as compose starts them.
+        for name, service in ours.items():
             variables = {
                 key: here.get(value, value) for key, value in service["environment"].items()
             }

@@ -155,21 +155,21 @@ def load_settings(file: Path | None) -> Settings:
     values: dict[str, Any] = {}
     try:
         if file:
-            values = tomllib.loads(file.read_text("utf-8-sig"))
+            values = tomllib.loads(text := file.read_text("utf-8-sig"))
             if isinstance(folder := values.get("data_dir"), str):
                 # Relative to the file, so that the working directory cannot select another store.
                 values["data_dir"] = file.parent / Path(folder).expanduser()
+        # pydantic would take such a key as an option.
         if private := [key for key in values if key.startswith("_")]:
-            raise SetupError(
-                f"{file}: unknown key {private[0]}"
-            )  # pydantic would take it as an option.
+            raise SetupError(f"{file}: unknown key {private[0]}")
         return Settings(**values)
     except OSError as error:
         raise SetupError(f"cannot read {file}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise SetupError(f"{file} must be saved as UTF-8") from error
     except tomllib.TOMLDecodeError as error:
-        raise SetupError(f"{file} is not valid TOML: {error}") from error
+        unseen = "; it has no-break spaces, as from a web page" if "\xa0" in text else ""
+        raise SetupError(f"{file} is not valid TOML: {error}{unseen}") from error
     except SettingsError as error:
         raise SetupError(f"{error}: write a list in the environment as JSON") from error
     except ValidationError as error:

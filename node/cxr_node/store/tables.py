@@ -153,9 +153,8 @@ class Job(Leased, Table):
     case_id: Mapped[int] = mapped_column(ForeignKey("cases.id"), unique=True)
     # Set only when the image came again: the callers whose destinations have had their results.
     served: Mapped[list[str] | None]
-    waits: Mapped[int] = mapped_column(
-        default=0
-    )  # Attempts that ended through no fault of the image.
+    # Attempts that ended through no fault of the image.
+    waits: Mapped[int] = mapped_column(default=0)
 
     case: Mapped[Case] = relationship()
 
