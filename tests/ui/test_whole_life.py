@@ -1,4 +1,4 @@
-"""A site's whole life in a real Chromium, with no shell after `serve`."""
+"""A site's whole life in a real Chromium."""
 
 import re
 from itertools import count, islice
@@ -9,7 +9,8 @@ from cxr_models.examples import patient_key
 from cxr_models.version import ModelVersion
 from cxr_node.store.tables import Case
 from cxr_worker.datasets import _SPLITS
-from tests.support.cohort import patient
+from cxr_worker.registry import Registry
+from tests.support.cohort import made_to_pass, patient
 from tests.support.pacs import send
 from tests.support.radiographs import radiograph
 from tests.ui.browser import browsing, create_first_admin, with_its_jobs
@@ -20,6 +21,7 @@ JOB_MILLISECONDS = 400_000
 
 def test_the_whole_life(site, pacs):
     shipped = ModelVersion.shipped().id
+    site.configure(web={"datasets_dir": site.folder / "sets"})
     with with_its_jobs(site.process()) as node, browsing() as page:
         create_first_admin(page, node)
         page.get_by_role("button", name="Sign out").click()
@@ -31,8 +33,10 @@ def test_the_whole_life(site, pacs):
         look_at_the_case(page)
         review_by_keyboard(page, site)
         import_labels(page, site)
-        preview_and_change_the_threshold(page)
-        candidate = retrain_and_validate(page)
+        preview_and_change_the_threshold(page, site)
+        trained = retrain(page)
+        validate_on_too_few_cases(page)
+        candidate = validate_on_a_data_set(page, site, trained)
 
         confirm(page, "Promote", "Promote now", "Validated on our cases")
         expect(page.get_by_role("columnheader", name=f"{candidate} Active")).to_be_visible()
@@ -45,7 +49,7 @@ def test_the_whole_life(site, pacs):
 
         for name in ("Overview", "Monitoring", "Access"):
             go_to(page, name)
-        read_the_trail(page, shipped, candidate)
+        read_the_trail(page, shipped, trained, candidate)
 
 
 def go_to(page, name):
@@ -114,9 +118,9 @@ def review_by_keyboard(page, site):
 
 
 def import_labels(page, site):
-    """As few patients as promotion allows, chosen for the split that their IDs put them in."""
+    """A few patients, chosen for the split that their IDs put them in."""
     images, sheet = [], "accession,label\n"
-    for split, of_each_class in {"train": 10, "val": 3, "test": 22}.items():
+    for split, of_each_class in {"train": 4, "val": 2, "test": 2}.items():
         for diseased in (0, 1):
             numbers = (
                 n
@@ -133,18 +137,20 @@ def import_labels(page, site):
     file = {"name": "labels.csv", "mimeType": "text/csv", "buffer": sheet.encode()}
     page.get_by_label("CSV file").set_input_files(file)
     page.get_by_role("button", name="Import").click()
-    expect(page.get_by_role("status")).to_contain_text("Cases labelled: 70")
+    expect(page.get_by_role("status")).to_contain_text("Cases labelled: 16")
 
 
-def preview_and_change_the_threshold(page):
+def preview_and_change_the_threshold(page, site):
     """To one that flags next to nothing, so that a retrained version has something to beat."""
     go_to(page, "Thresholds")
     expect(page.get_by_role("button", name="Save these thresholds")).to_be_disabled()
     page.get_by_role("spinbutton", name="Flag from").fill("99.99")
     expect(page.get_by_role("row", name="Flag threshold")).to_contain_text("99.99%")
     specificity = page.get_by_role("row", name="Specificity").get_by_role("cell")
-    expect(specificity.nth(2)).to_contain_text("100.0%")
-    expect(specificity.nth(3)).to_have_text("35 without pneumonia")
+    normal = site.rows(Case, Case.label == "normal")
+    passed = sum(case.pneumonia_score + case.covid19_score < 0.9999 for case in normal)
+    expect(specificity.nth(2)).to_contain_text(f"{passed / len(normal):.1%}")
+    expect(specificity.nth(3)).to_have_text("8 without pneumonia")
     expect(page.get_by_role("img", name="ROC curve")).to_be_visible()
     confirm(page, "Save these thresholds", "Put in force", "Too many flags")
     expect(
@@ -152,37 +158,55 @@ def preview_and_change_the_threshold(page):
     ).to_be_visible()
 
 
-def retrain_and_validate(page):
-    def wait_for_the_job():
-        ending = page.locator("#job .notice")
-        ending.wait_for(timeout=JOB_MILLISECONDS)
-        assert page.locator("#job .badge").inner_text() == "Done", ending.inner_text()
-        return ending.inner_text()
+def wait_for_the_job(page, heading):
+    expect(page.get_by_role("heading", name=heading, level=1)).to_be_visible()
+    ending = page.locator("#job .notice")
+    ending.wait_for(timeout=JOB_MILLISECONDS)
+    assert page.locator("#job .badge").inner_text() == "Done", ending.inner_text()
+    return ending.inner_text()
 
+
+def retrain(page):
     go_to(page, "Models")
     form = page.get_by_role("form", name="Retrain")
     for model in ("CResNeXt", "2Scale", "FocusCovid"):
         form.get_by_label(model).uncheck()
-    form.get_by_label("Epochs").fill("2")
+    form.get_by_label("Epochs").fill("1")
     form.get_by_role("button", name="Start retraining").click()
-    candidate = re.search(r"version (\w+)", wait_for_the_job())[1]
+    trained = re.search(r"version (\w+)", wait_for_the_job(page, "Training 1"))[1]
     expect(page.get_by_role("img", name="Loss while training")).to_be_visible()
+    return trained
 
+
+def validate_on_too_few_cases(page):
     page.get_by_role("button", name="Validate this version").click()
-    expect(page.get_by_role("heading", name="Validation 2")).to_be_visible()
-    verdict = wait_for_the_job()
-    assert verdict.startswith("The candidate is better"), verdict
+    assert re.match("Too few cases.*cannot be promoted", wait_for_the_job(page, "Validation 2"))
     page.get_by_role("link", name="Read the report").click()
-    expect(page.get_by_text(verdict).first).to_be_visible()
+    expect(page.get_by_text("Too few cases").first).to_be_visible()
     expect(page.get_by_text(MARKUP).first).to_be_attached()
     page.go_back()
+    go_to(page, "Models")
+    expect(page.get_by_role("row", name=re.compile("^Images 4 .* 4 "))).to_be_visible()
+    expect(page.get_by_role("button", name="Promote")).to_have_count(0)
+
+
+def validate_on_a_data_set(page, site, trained):
+    """Whether a few cases improve a model depends on its weights, so the pass is arranged."""
+    registry = Registry(site.settings, site.store)
+    version, cases = made_to_pass(registry.open(trained), site.folder / "sets", range(900, 944))
+    candidate = registry.add(version, "test").id
+    page.reload()
+    form = page.get_by_role("form", name="Validate")
+    form.get_by_label("Data").select_option(cases.name)
+    expect(form.locator("[name=version]")).to_have_value(candidate)
+    form.get_by_role("button", name="Start validation").click()
+    assert wait_for_the_job(page, "Validation 3").startswith("The candidate is better")
     page.get_by_role("link", name="Go to promotion").click()
     page.wait_for_url("**/models")
-    expect(page.get_by_role("row", name=re.compile("^Images 44 .* 44 "))).to_be_visible()
     return candidate
 
 
-def read_the_trail(page, shipped, candidate):
+def read_the_trail(page, shipped, trained, candidate):
     go_to(page, "Audit trail")
     for action, who, details in [
         ("signed in", "user:ada", "127.0.0.1"),
@@ -191,10 +215,10 @@ def read_the_trail(page, shipped, candidate):
         ("delivered", "node", "pacs"),
         ("case viewed", "user:ada", ""),
         ("reviewed", "user:ada", "none → pneumonia"),
-        ("labels imported", "user:ada", "labelled 70"),
+        ("labels imported", "user:ada", "labelled 16"),
         ("thresholds changed", "user:ada", "→ 0.9999 reason Too many flags"),
         ("training requested", "user:ada", "inasnet"),
-        ("training done", "node", candidate),
+        ("training done", "node", trained),
         ("validated", "user:ada", "passed yes"),
         ("report viewed", "user:ada", "validation 1"),
         ("promoted", "user:ada", f"{shipped} → {candidate}"),
