@@ -72,7 +72,7 @@ def restyle(grey: Floats, rng: Generator) -> Floats:
 
 def _compress(grey: Floats, quality: int) -> Floats:
     _, jpeg = cv2.imencode(".jpg", _bytes(grey), [cv2.IMWRITE_JPEG_QUALITY, quality])
-    return np.divide(np.asarray(cv2.imdecode(jpeg, cv2.IMREAD_GRAYSCALE)), 255, dtype=np.float32)
+    return np.asarray(cv2.imdecode(jpeg, cv2.IMREAD_GRAYSCALE), np.float32) / np.float32(255)
 
 
 def _bytes(grey: Floats) -> np.typing.NDArray[np.uint8]:
