@@ -32,7 +32,8 @@ def submitted(model: type[BaseModel]) -> dict[str, Any]:
         name for name, each in model.model_fields.items() if get_origin(each.annotation) is tuple
     }
     values = {name: value for name, value in source.items() if value and name != "csrf_token"}
-    return values | {name: source.getlist(name) for name in many}
+    # A form with no box ticked chooses none, but a request with no body leaves the defaults.
+    return values | {name: source.getlist(name) for name in many if source}
 
 
 class Input(BaseModel):

@@ -10,7 +10,7 @@ from flask import Response
 from numpy.typing import NDArray
 
 from cxr_models.classes import Floats
-from cxr_node.errors import Declined, NotForUs, Unreadable
+from cxr_node.errors import Declined, Unreadable
 from cxr_node.pixels import open_image
 
 # One thread, so that viewing takes one core at most and one heap grows to the size of an image.
@@ -36,7 +36,7 @@ def radiograph(path: Path) -> NDArray[np.uint8] | None:
     """The very picture that the models were given, if there is one."""
     try:
         return _DECODER.submit(open_image, path).result().picture
-    except (Declined, NotForUs, Unreadable, FileNotFoundError):
+    except (Declined, Unreadable, FileNotFoundError):
         return None
 
 

@@ -63,8 +63,8 @@ def _print_table(answers: Iterable[dict[str, Any]], count: int) -> set[str]:
             if answer["status"] == "analysed":
                 version = answer["model_version"]
                 result = Text(headline(answer["finding"]), "bold red" if answer["flagged"] else "")
-                shown = triage_score(answer["scores"]), answer["scores"]["covid19"]
-                table.add_row(path, result, *map(percent, shown))
+                score, covid19 = triage_score(answer["scores"]), answer["scores"]["covid19"]
+                table.add_row(path, result, percent(score), percent(covid19) if covid19 else "")
             else:
                 table.add_row(
                     path, Text(f"{answer['status'].capitalize()}: {answer['reason']}", "yellow")

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from cxr_cli.existing_site import existing_settings
 from cxr_cli.site import ConfigFile
 from cxr_node.faults import SetupError
 
@@ -20,7 +21,6 @@ def verify(
     config: ConfigFile = None,
 ) -> None:
     """Exit with 1 if an entry was altered or removed. Changes nothing."""
-    from cxr_node.settings import load_settings
     from cxr_node.store import audit_chain
     from cxr_node.store.database import Database
 
@@ -29,7 +29,7 @@ def verify(
         raise SetupError("an anchor is a number, a colon and 64 hexadecimal digits")
     kept = audit_chain.Anchor(int(parts[1]), parts[2]) if parts else None
     try:
-        end = audit_chain.verify(Database(load_settings(config)), kept)
+        end = audit_chain.verify(Database(existing_settings(config)), kept)
     except audit_chain.BrokenChain as fault:
         raise SetupError(f"the audit trail has been tampered with: {fault}") from fault
     typer.echo(f"all {end.length:,} entries are intact\nanchor: {end}")

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from cxr_cli.existing_site import open_existing_site
 from cxr_cli.progress import progress_bar
-from cxr_cli.site import ConfigFile, actor, open_site
+from cxr_cli.site import ConfigFile, actor
 
 if TYPE_CHECKING:
     from cxr_node.backfill.run import Tally
@@ -37,7 +38,7 @@ def backfill(
         raise typer.BadParameter(
             "is one pattern of up to 64 characters", param_hint="--description"
         )
-    settings, store = open_site(config)
+    settings, store = open_existing_site(config)
     from cxr_node.backfill.run import Backfill, Request, source_named
 
     request = Request(first.date(), last.date(), description, limit, dry_run, again)

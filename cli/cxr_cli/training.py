@@ -1,5 +1,7 @@
 """`cxr-triage train`."""
 
+import sys
+from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 from statistics import mean
@@ -7,12 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from cxr_cli.existing_site import open_existing_site
 from cxr_cli.progress import progress_bar
-from cxr_cli.site import ConfigFile, Data, actor, open_site
+from cxr_cli.site import ConfigFile, Data, actor
 from cxr_node.faults import SetupError
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Iterator, Sequence
 
     from cxr_models.examples import Example
     from cxr_models.training.options import Progress, TrainingOptions
@@ -44,8 +47,9 @@ def train(
         list[Model] | None, typer.Option(help="Train only this one. May be repeated.")
     ] = None,
     classes: Annotated[
-        int, typer.Option(min=2, max=3, help="With 2, COVID-19 counts as pneumonia.")
-    ] = 3,
+        int | None,
+        typer.Option(min=2, max=3, help="With 2, COVID-19 counts as pneumonia. From scratch only."),
+    ] = None,
     epochs: Annotated[
         int | None, typer.Option(min=1, help="For each model. [default: the recipe's]")
     ] = None,
@@ -61,7 +65,7 @@ def train(
     sensitivity: Annotated[
         float, typer.Option(min=0.5, max=1, help="What the flag threshold aims at.")
     ] = 0.9,
-    seed: int = 0,
+    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1)] = 0,
     device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
     config: ConfigFile = None,
 ) -> None:
@@ -81,43 +85,62 @@ def train(
     configure_logging()
     if config or data is None:
         retraining.give_way_to_triage()
-        settings, store = open_site(config)
+        settings, store = open_existing_site(config)
         examples = examples_in(data) if data else labelled_cases(store)
         parent = Registry(settings, store).active()
     else:
         examples, parent = examples_in(data), ModelVersion.shipped()
+    tuning, held = fine_tune and not folds, parent.manifest
+    if tuning and classes not in (None, len(held.classes)):
+        raise SetupError(f"version {parent.id} does not have {classes} classes; add --from-scratch")
+    names = model or (held.models if tuning else list(Model))
     try:
         options = TrainingOptions(
             recipe=Recipe(recipe),
             epochs=epochs,
             minutes=minutes,
             seed=seed,
-            classes=classes,
-            parent=parent if fine_tune and not folds else None,
-            models=tuple(each.value for each in Model if not model or each in model),
+            classes=classes or (len(held.classes) if tuning else 3),
+            parent=parent if tuning else None,
+            models=tuple(each.value for each in Model if each in names),
             device=device,
             pretrained=pretrained,
             sensitivity=sensitivity,
         )
     except TrainingError as error:
         raise SetupError(str(error)) from error
-    with progress_bar("Training") as advance:
-
-        def progress(state: "Progress") -> None:
-            advance(state.done, 1, state.stage + (f", loss {state.loss:.3f}" if state.loss else ""))
-
+    with _shown_progress() as progress:
         if out and folds:
             return _cross_validate(examples, out, options, folds, progress)
         if out:
-            version = retraining.train_version(examples, out, options, progress)
+            version = retraining.train_version(examples, out.resolve(), options, progress)
         else:
             version = retraining.train_at_site(
                 settings, store, "command", examples, options, actor=actor(), progress=progress
             )
-    typer.echo(f"Trained version {version.id} in {version.folder}")
+    typer.echo(f"Trained version {version.id} in {version.folder}, with these figures on val:")
     for name, value in version.manifest.metrics.items():
-        typer.echo(f"  {name} on val: {value:.3f}")
+        typer.echo(f"  {name}: {round(value, 3):g}")
     return None
+
+
+@contextmanager
+def _shown_progress() -> "Iterator[Callable[[Progress], None]]":
+    """A bar on a terminal. Elsewhere, as under nohup, a line at each tenth of each stage."""
+    shown: set[tuple[str, int]] = set()
+    with progress_bar("Training") as advance:
+
+        def progress(state: "Progress") -> None:
+            loss = f", loss {state.loss:.3f}" if state.loss else ""
+            advance(state.done, 1, state.stage + loss)
+            if (
+                not sys.stderr.isatty()
+                and (step := (state.stage, int(state.done * 10))) not in shown
+            ):
+                shown.add(step)
+                typer.echo(f"{state.stage}: {state.done:.0%}{loss}", err=True)
+
+        yield progress
 
 
 def _cross_validate(

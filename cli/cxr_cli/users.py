@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from cxr_cli.site import ConfigFile, actor, open_site
+from cxr_cli.existing_site import open_existing_site
+from cxr_cli.site import ConfigFile, actor
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
@@ -24,7 +25,7 @@ PasswordStdin = Annotated[
 
 @contextmanager
 def _changing(config: Path | None) -> "Iterator[Session]":
-    _, store = open_site(config)
+    _, store = open_existing_site(config)
     with store.db.write() as session:
         yield session
 
@@ -34,7 +35,7 @@ def list_users(config: ConfigFile = None) -> None:
     """Show each user and token."""
     from cxr_node.store import credentials, users
 
-    _, store = open_site(config)
+    _, store = open_existing_site(config)
     with store.db.read() as session:
         for user in users.everyone(session):
             state = "disabled" if user.disabled else "" if user.password_hash else "no password yet"
@@ -64,7 +65,7 @@ def _give_access(config: Path | None, name: str, role: Role | None, password_std
     from cxr_node.store import users
     from cxr_node.store.admin_tables import UserRole
 
-    settings, store = open_site(config)
+    settings, store = open_existing_site(config)
     hashed = password_stdin and users.hash_password(sys.stdin.readline().rstrip("\r\n"), name)
     with store.db.write() as session:
         if role:

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from cxr_cli.existing_site import open_existing_site
 from cxr_cli.progress import progress_bar
-from cxr_cli.site import ConfigFile, Data, actor, open_site
+from cxr_cli.site import ConfigFile, Data, actor
 from cxr_node.faults import SetupError
 
 if TYPE_CHECKING:
@@ -22,9 +23,7 @@ def validate(
             help="For report.html and report.json. [default: validation, or data_dir]",
         ),
     ] = None,
-    split: Annotated[
-        str | None, typer.Option(help="Use only this split of DATA, such as test.")
-    ] = None,
+    split: Annotated[str | None, typer.Option(help="Use only this split, such as test.")] = None,
     version: Annotated[
         str | None,
         typer.Option(
@@ -40,6 +39,12 @@ def validate(
 
     With --config it is compared with the node's active version, as promotion requires.
     """
+    if out and out.exists() and not out.is_dir():  # Now, and not after an hour of scoring.
+        raise SetupError(f"{out} is a file; --out takes a folder")
+    if config or data is None:
+        from cxr_worker.retraining import give_way_to_triage
+
+        give_way_to_triage()
     from cxr_models import validation as scoring
     from cxr_models.reader import Reader
     from cxr_node.logs import configure_logging
@@ -50,8 +55,8 @@ def validate(
     configure_logging()
     with progress_bar("Scoring") as advance:
         if config or data is None:
-            settings, store = open_site(config)
-            examples = examples_in(data, split) if data else labelled_cases(store)
+            settings, store = open_existing_site(config)
+            examples = examples_in(data, split) if data else labelled_cases(store, split)
             validation, record = validate_at_site(
                 settings,
                 store,

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cxr_models.label_files import LabelError, parse_label, read_examples, read_labels
-from cxr_models.label_files.words import parse_age_group
+from cxr_models.label_files import LabelError, read_examples, read_labels
+from cxr_models.label_files.words import parse_age_group, parse_label
 
 PLAIN = "path,label,patient\na.png,normal,P1\nsub/é.png,covid19,P2\n"
 

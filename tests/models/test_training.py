@@ -114,9 +114,18 @@ def test_calibration_undoes_overconfidence_and_the_threshold_meets_its_aim(folde
     assert 0.9 <= manifest.metrics["sensitivity"] < 0.905
 
 
+@pytest.mark.parametrize(
+    ("option", "remedy"), [("--classes=2", "add --from-scratch"), ("--seed=-1", "not in the range")]
+)
+def test_an_option_that_cannot_be_met_is_explained(folder, tmp_path, option, remedy):
+    assert remedy in cli("train", folder, "--out", tmp_path / "new", option).stderr.splitlines()[-1]
+
+
 def test_cross_validation_scores_every_image_once(folder, tmp_path):
     options = ["--folds", 2, "--model", "twoscale", "--epochs", 1, "--no-pretrained"]
-    assert "ensemble" in cli("train", folder, "--out", tmp_path / "cv", *options).stdout
+    run = cli("train", folder, "--out", tmp_path / "cv", *options)
+    assert "ensemble" in run.stdout
+    assert "fold 2: training twoscale: 100%, loss" in run.stderr
     result = json.loads((tmp_path / "cv" / "cross-validation.json").read_text())
     assert (sum(result["images"]), len(result["accuracy"]["twoscale"])) == (14, 2)
 

@@ -7,6 +7,8 @@ import highdicom as hd
 import numpy as np
 import pytest
 
+from cxr_models.classes import CLASSES
+from cxr_models.scoring import class_scores
 from cxr_node.results import ResultKind, build_not_analysed, templates, warm_up
 from cxr_node.sop_classes import RESULT_CLASSES
 from tests.results.objects import (
@@ -125,9 +127,10 @@ def test_a_childs_results_never_mention_covid19(finding):
         assert validator_errors(result) == []
 
 
-def test_a_two_class_version_and_numpy_scores_are_reported():
-    scores = {"normal": np.float32(0.25), "pneumonia": np.float32(0.75)}
-    report, *_ = every_kind(received(), scores=scores, models={"cresnext": scores})
+def test_a_two_class_versions_results_never_mention_covid19():
+    scores = dict(zip(CLASSES, class_scores(np.log(np.float32([3, 1])), classes=2), strict=True))
+    report, *others = every_kind(received(), scores=scores, models={"cresnext": scores})
+    assert not any(b"COVID" in result.data for result in (report, *others))
     read = {each.name.value: each.value for each in group_of(report).get_measurements()}
     assert read == {"SCORE": 75, "THRESHOLD": 35, "CRESNEXT.ANY": 75}
 

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import socket
 
@@ -27,7 +28,7 @@ def test_analyse_answers_for_every_file_in_order_whatever_the_others_are(tmp_pat
         (folder / study).mkdir(parents=True)
         radiograph().save_as(folder / study / "IM1", enforce_file_format=True)
     (folder / "c.txt").write_text("not an image")
-    cv2.imwrite(str(folder / "d.png"), chest_pixels(768) << 4)
+    cv2.imwrite(str(folder / "d.png"), chest_pixels() << 4)
     shutil.copy(sample_path("RG3_UNCR.dcm"), folder / "e.dcm")
     (folder / ".DS_Store").touch()
 
@@ -75,6 +76,13 @@ def test_the_table_shows_a_file_name_as_it_is(tmp_path):
 
 def test_a_missing_config_file_is_named(tmp_path):
     assert_one_line_naming(cli("serve", "--config", tmp_path / "absent.toml"), "absent.toml")
+
+
+@pytest.mark.parametrize("command", ["users add someone", "audit verify"])
+def test_a_forgotten_config_makes_no_second_node(tmp_path, command):
+    run = cli(*command.split(), env=os.environ | {"CXR_TRIAGE_DATA_DIR": str(tmp_path)})
+    assert_one_line_naming(run, "--config")
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_missing_certificate_is_named(site):

@@ -4,10 +4,13 @@ from contextlib import suppress
 
 import psutil
 
+from cxr_models.classes import MODEL_NAMES
+from cxr_node.status import Status
 from cxr_node.store.admin_tables import JobState, ModelJob, ModelJobEvent
 from cxr_node.store.tables import ValidationRecord
 from cxr_worker import datasets, retraining
 from cxr_worker.model_jobs_runner import run_next
+from tests.support.cases import add_case
 from tests.support.cohort import write_cohort
 from tests.support.processes import wait_until
 from tests.ui.browser import with_its_jobs
@@ -79,6 +82,25 @@ def test_only_listed_data_sets_and_versions_can_be_named(web):
             assert program.post("/api/jobs/validation", json={key: name}).status_code == 409
     assert program.get("/api/models").json["datasets"] == ["ours"]
     assert not web.site.rows(ModelJob)
+
+
+def test_the_api_trains_every_model_by_default_but_a_form_needs_one_ticked(web):
+    assert "Models: " in words(web.user("admin").submit("/jobs/training"))
+    assert web.program().post("/api/jobs/training").json["request"]["models"] == list(MODEL_NAMES)
+
+
+def test_only_labelled_cases_that_can_be_read_are_used(web):
+    store = web.site.store
+    for status in (Status.ANALYSED, Status.FAILED, Status.QUARANTINED):
+        add_case(store, status=status, label="normal", patient_id=status)
+    assert [example.patient for example in datasets.labelled_cases(store)] == [Status.ANALYSED]
+
+
+def test_the_command_validates_only_the_named_split_of_the_labelled_cases(web):
+    add_case(web.site.store, label="normal", patient_id="P0")
+    (example,) = datasets.labelled_cases(web.site.store)
+    other = "val" if example.split == "test" else "test"
+    assert f"in the split '{other}'" in web.site.cli("validate", "--split", other).stderr
 
 
 def test_without_the_train_extra_the_page_says_how_to_install_it(web, monkeypatch):

@@ -82,6 +82,7 @@ def test_the_overview_and_the_table_of_devices_add_up(web):
     overview = words(viewer.get("/"))
     assert "Received today 7 8 in 7 days" in overview
     assert "Flagged today 33.3% 1 of 3 analysed; 50.0% in 7 days" in overview
+    assert "1 flagged, 2 not flagged, 2 not analysed" in overview
     assert "Backlog 1 oldest came 10 min ago" in overview
     for alert in ("Analysis is behind", "1 image could not be analysed", "Inference is failing"):
         assert alert in overview

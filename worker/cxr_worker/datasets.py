@@ -15,6 +15,7 @@ from cxr_node.faults import SetupError
 from cxr_node.header import ADULT_AGE, Header, read_dataset
 from cxr_node.pixels import open_image
 from cxr_node.store import Store
+from cxr_node.store.reviews import LABELLABLE
 from cxr_node.store.tables import Case
 
 # Patients in twenty. A third is kept from training, for the validation that promotion needs.
@@ -37,9 +38,13 @@ def examples_in(data: Path, split: str | None = None) -> list[Example]:
         raise SetupError(str(error)) from error
 
 
-def labelled_cases(store: Store) -> list[Example]:
+def labelled_cases(store: Store, split: str | None = None) -> list[Example]:
     """A patient's split follows from their ID alone, so it holds however many cases are added."""
-    labelled = select(Case).where(Case.label.is_not(None), Case.image.is_not(None))
+    labelled = select(Case).where(
+        Case.label.is_not(None),
+        Case.image.is_not(None),
+        Case.status.in_(LABELLABLE),  # One that was labelled in the queue may have proved damaged.
+    )
     examples = []
     with store.db.read() as session:
         for case in session.scalars(labelled.order_by(Case.id)):
@@ -50,7 +55,9 @@ def labelled_cases(store: Store) -> list[Example]:
             examples.append(replace(example, split=_SPLITS[place]))
     if not examples:
         raise SetupError("the node has no labelled cases")
-    return examples
+    if chosen := [example for example in examples if split in (None, example.split)]:
+        return chosen
+    raise SetupError(f"no labelled case is in the split {split!r}; there are train, val and test")
 
 
 def _completed(example: Example) -> Example:

@@ -18,8 +18,9 @@ from cxr_node.store import Store
 from cxr_node.store.admin_tables import JobKind, JobState, ModelJob, ModelJobEvent
 from cxr_worker import datasets, model_jobs, retraining
 from cxr_worker.model_jobs import TrainingRequest, ValidationRequest
-from cxr_worker.model_jobs_supervisor import sole_runner, work_folder
+from cxr_worker.model_jobs_supervisor import sole_runner
 from cxr_worker.registry import Registry
+from cxr_worker.retraining import work_folder
 
 log = logging.getLogger("cxr_worker.model_jobs")
 
@@ -122,8 +123,7 @@ class _Run:
             return _EXAMPLES.validate_json(frozen.read_bytes())
         self._report(Progress("listing images", 0))
         if dataset is None:
-            labelled = datasets.labelled_cases(self._store)
-            examples = [each for each in labelled if split in (None, each.split)]
+            examples = datasets.labelled_cases(self._store, split)
         else:
             examples = datasets.examples_in(model_jobs.dataset_path(self._settings, dataset), split)
         draft = frozen.with_suffix(".draft")

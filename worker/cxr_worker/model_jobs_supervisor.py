@@ -6,20 +6,14 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from cxr_node.settings import Settings
 from cxr_node.store import Store
 from cxr_node.threads import Loop
 from cxr_worker import model_jobs
+from cxr_worker.retraining import work_folder
 
 _INTERVAL_SECONDS = 5
-
-
-def work_folder(settings: Settings) -> Path:
-    folder = settings.data_dir / ".training"
-    folder.mkdir(mode=0o700, exist_ok=True)
-    return folder
 
 
 @contextmanager

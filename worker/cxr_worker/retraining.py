@@ -29,6 +29,12 @@ def give_way_to_triage() -> None:
     os.nice(19)
 
 
+def work_folder(settings: Settings) -> Path:
+    folder = settings.data_dir / ".training"  # Hidden, and so left out of backups.
+    folder.mkdir(mode=0o700, exist_ok=True)
+    return folder
+
+
 def train_version(
     examples: Sequence[Example],
     out: Path,
@@ -56,8 +62,7 @@ def train_at_site(
     progress: Callable[[Progress], None],
 ) -> ModelVersion:
     """Train and register a candidate. A run of the same `name` resumes from its checkpoint."""
-    out = settings.data_dir / ".training" / name  # Hidden, and so left out of backups.
-    out.parent.mkdir(mode=0o700, exist_ok=True)
+    out = work_folder(settings) / name
     trained = (
         ModelVersion.open(out) if out.exists() else train_version(examples, out, options, progress)
     )

@@ -46,9 +46,10 @@ def index() -> str:
 def volume_chart(
     periods: dict[date, figures.Tally], width: int = 520, height: int = 190
 ) -> charts.Chart:
+    """Without what is ignored: one forwarded CT would dwarf a day's chests."""
     legend = {"flag": "Flagged", "main": "Not flagged", "faint": "Not analysed"}
     counts = {
-        day: (flags.count, flags.of - flags.count, each.received - flags.of)
+        day: (flags.count, flags.of - flags.count, each.declined.count + each.failed.count)
         for day, each in periods.items()
         for flags in [each.flagged]
     }

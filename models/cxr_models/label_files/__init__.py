@@ -6,18 +6,9 @@ from cxr_models.examples import Example
 from cxr_models.label_files.errors import LabelError
 from cxr_models.label_files.folders import read_folders
 from cxr_models.label_files.listing import read_labels, read_listing
-from cxr_models.label_files.table import Column, Row, read_table
-from cxr_models.label_files.words import parse_label, parse_split
+from cxr_models.label_files.words import parse_split
 
-__all__ = [
-    "Column",
-    "LabelError",
-    "Row",
-    "parse_label",
-    "read_examples",
-    "read_labels",
-    "read_table",
-]
+__all__ = ["LabelError", "read_examples", "read_labels"]
 
 
 def read_examples(path: Path, split: str | None = None) -> list[Example]:

@@ -33,6 +33,5 @@ class Flag:
 
     @property
     def covid19_score(self) -> float | None:
-        """The class was learnt from adults alone, so a child's message does not mention it."""
-        child = self.header.is_child or self.verdict.child
-        return None if child else self.verdict.scores.get("covid19")
+        verdict = self.verdict
+        return verdict.scores["covid19"] if verdict.mentions_covid19(self.header.is_child) else None

@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 
 from cxr_node.delivery.flag import Flag
 from cxr_node.results import wording
+from cxr_node.results.scores import PRIVATE_SCHEME as _LOCAL
 from cxr_node.results.verdict import triage_score
 from cxr_node.settings.notices import HL7_CHARACTER_SETS, Worklist
 
-_LOCAL = "99CXRTRIAGE"  # HL7 table 0396 leaves names that start with 99 to local coding systems.
 _FINDINGS = {
     "pneumonia": "233604007^Pneumonia^SCT",
     "covid19": "882784691000119100^Pneumonia caused by SARS-CoV-2^SCT",

@@ -81,7 +81,7 @@ def build_not_analysed(
 
 def warm_up(models: tuple[str, ...]) -> None:
     """Do at start-up what the first adult of each finding would otherwise wait for."""
-    scores = {"normal": 1.0, "pneumonia": 0.0, "covid19": 0.0}
+    scores = {"normal": 0.5, "pneumonia": 0.25, "covid19": 0.25}
     by_model, heat = dict.fromkeys(models, scores), np.ones((2, 2), np.float32)
     for finding in FINDINGS:
         verdict = Verdict(finding != "none", finding, scores, by_model, "0", 0, 0, heat)
@@ -89,14 +89,8 @@ def warm_up(models: tuple[str, ...]) -> None:
         _heatmap(Dataset(), np.zeros((2, 2), np.uint8), verdict)
 
 
-def _names_covid19(source: Dataset, verdict: Verdict) -> bool:
-    """The class was learnt from adults alone, so a child's report does not mention it."""
-    child = verdict.child or is_child(source)
-    return verdict.finding == "covid19" or ("covid19" in verdict.scores and not child)
-
-
 def _measurement_report(source: Dataset, verdict: Verdict) -> _Content:
-    numbers = quantities(verdict, _names_covid19(source, verdict))
+    numbers = quantities(verdict, verdict.mentions_covid19(is_child(source)))
     outline = hottest_outline(verdict)
     size = word(source, "Columns"), word(source, "Rows")
     headline = wording.headline(verdict.finding)
@@ -113,9 +107,10 @@ def _measurement_report(source: Dataset, verdict: Verdict) -> _Content:
 
 
 def _text_report(source: Dataset, verdict: Verdict) -> _Content:
+    with_covid19 = verdict.mentions_covid19(is_child(source))
     paragraphs = [
         f"{wording.score_line(verdict)}.",
-        *([f"{wording.covid19_line(verdict)}."] if _names_covid19(source, verdict) else []),
+        *([f"{wording.covid19_line(verdict)}."] if with_covid19 else []),
         f"Pneumonia score by model: {wording.models_line(verdict)}.",
         wording.SCOPE,
         wording.DISCLAIMER,

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from cxr_node.results.verdict import Verdict, triage_score
 from cxr_node.results.wording import headline, model_name
 
-# No public code says "this model's score for that class" (PS3.16 8.2 allows private schemes).
+# No public code says "this model's score for that class" (PS3.16 8.2 allows private schemes,
+# and so does HL7 table 0396).
 PRIVATE_SCHEME = "99CXRTRIAGE"
 
 _CLASSES = {

@@ -13,7 +13,7 @@ FINDINGS = ("none", "pneumonia", "covid19")
 class Verdict:
     flagged: bool
     finding: str  # one of FINDINGS
-    scores: Mapping[str, float]  # by class: normal, pneumonia and, unless two-class, covid19
+    scores: Mapping[str, float]  # by class: normal, pneumonia and covid19
     models: Mapping[str, Mapping[str, float]]
     model_version: str
     flag_threshold: float
@@ -32,7 +32,11 @@ class Verdict:
         if self.heat.ndim != 2 or not np.isfinite(self.heat).all():
             raise ValueError("heat must be a finite two-dimensional array")
 
+    def mentions_covid19(self, child_by_header: bool) -> bool:
+        """The class was learnt from adults alone, and a two-class version scores it exactly 0."""
+        return self.scores["covid19"] > 0 and not (self.child or child_by_header)
+
 
 def triage_score(scores: Mapping[str, float]) -> float:
     """Return what is compared with the flag threshold: any pneumonia, COVID-19 included."""
-    return min(1.0, float(scores["pneumonia"]) + float(scores.get("covid19", 0)))
+    return min(1.0, float(scores["pneumonia"]) + float(scores["covid19"]))
