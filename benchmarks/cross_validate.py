@@ -1,6 +1,6 @@
 """Five folds by patient on the 1,125 images of the DarkCovidNet study.
 
-python -m benchmarks.cross_validate DATA CHEST_CHECK.onnx OUT [--minutes M]
+python -m benchmarks.cross_validate DATA CHEST_CHECK.onnx OUT [--epochs N]
 """
 
 import numpy as np
@@ -16,16 +16,15 @@ def main() -> None:
         PublicData(arguments.data).chests("darkcovidnet"),
         load,
         arguments.out,
-        TrainingOptions(minutes=arguments.minutes),
+        TrainingOptions(epochs=arguments.epochs, minutes=arguments.minutes),
         progress=ProgressLog(),
         chest_check=arguments.chest_check,
     )
     print(f"{sum(result.images)} images")
     for name, accuracy in result.accuracy.items():
         balanced = np.mean(result.balanced_accuracy[name])
-        print(
-            f"{name:11} accuracy {np.mean(accuracy):.3f} ± {np.std(accuracy):.3f}, balanced {balanced:.3f}"
-        )
+        spread = f"{np.mean(accuracy):.3f} ± {np.std(accuracy):.3f}"
+        print(f"{name:11} accuracy {spread}, balanced {balanced:.3f}")
 
 
 if __name__ == "__main__":

@@ -57,6 +57,7 @@ def training_arguments(description: str) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     for name in ("data", "chest_check", "out"):
         parser.add_argument(name, type=Path)
+    parser.add_argument("--epochs", type=int)
     parser.add_argument("--minutes", type=float)
     return parser.parse_args()
 

@@ -11,7 +11,7 @@ from cxr_models.training.pipeline import train
 def main() -> None:
     arguments = training_arguments(__doc__)
     examples = [c for c in PublicData(arguments.data).chests() if c.source != LEFT_OUT]
-    options = TrainingOptions(minutes=arguments.minutes)
+    options = TrainingOptions(epochs=arguments.epochs, minutes=arguments.minutes)
     version = train(
         examples, load, arguments.out, options, ProgressLog(), chest_check=arguments.chest_check
     )
