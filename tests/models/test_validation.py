@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from cxr_models.classes import CLASSES, MODEL_NAMES
-from cxr_models.examples import Example, patient_key
+from cxr_models.examples import Example, identified, patient_key
 from cxr_models.reader import NotAChest, Reading
 from cxr_models.scoring import decide
 from cxr_models.validation import CannotValidate, Validation, Verdict, validate, write_report
@@ -38,7 +38,7 @@ class BrightnessReader:
         thresholds = self.version.manifest.thresholds
         finding = decide(scores, thresholds, child)
         heat, models = np.zeros((8, 8), np.float32), dict.fromkeys(MODEL_NAMES, scores)
-        return Reading(scores, models, finding != "none", finding, heat, {}, thresholds, "")
+        return Reading(scores, models, finding != "none", finding, heat, {}, thresholds, "", child)
 
     def lungs(self, picture):
         mask = np.zeros(picture.shape, bool)
@@ -136,6 +136,25 @@ def test_images_without_a_patient_are_scored_with_a_caution_and_never_compared()
     assert (result.sample.images, result.images_without_patient) == (54, 50)
     assert "No patient ID for 50 of 54" in result.cautions[0]
     assert (result.comparison.sample.images, result.comparison.passed) == (4, False)
+
+
+def test_an_image_that_was_trained_on_without_an_id_is_recognised_once_it_has_one(tmp_path):
+    (file := tmp_path / "chest.png").write_bytes(b"the very same file")
+    site = Site().fill(2)
+    taught = replace(site.add("normal", 0.2, path=file, patient="MRN0"), patient="")
+    reader = BrightnessReader(seen=[identified(taught).patient])
+    result = site.validate(reader)
+    assert (result.sample.images, result.patients_trained_on) == (3, 1)
+    assert site.validate(baseline=reader).comparison.images_baseline_trained_on == 2
+
+
+def test_an_image_goes_by_the_name_that_it_is_given():
+    site = Site()
+    missed, copy = site.add("pneumonia", 0.1), site.add("pneumonia", 0.1)
+    site.pictures[copy.path] = site.pictures[missed.path]
+    result = site.validate(names={missed.path: "case 7"})
+    assert result.misses[0].case.file == "case 7"
+    assert [(e.file, e.detail) for e in result.left_out] == [("1.png", "the same pixels as case 7")]
 
 
 def test_a_subgroup_has_its_own_figures_and_a_weak_one_is_pointed_out():

@@ -99,6 +99,7 @@ def test_only_labelled_cases_that_can_be_read_are_used(web):
 def test_the_command_validates_only_the_named_split_of_the_labelled_cases(web):
     add_case(web.site.store, label="normal", patient_id="P0")
     (example,) = datasets.labelled_cases(web.site.store)
+    assert datasets.case_names(web.site.store) == {example.path: "case 1"}
     other = "val" if example.split == "test" else "test"
     assert f"in the split '{other}'" in web.site.cli("validate", "--split", other).stderr
 

@@ -60,6 +60,14 @@ def labelled_cases(store: Store, split: str | None = None) -> list[Example]:
     raise SetupError(f"no labelled case is in the split {split!r}; there are train, val and test")
 
 
+def case_names(store: Store) -> dict[Path, str]:
+    """What a report calls each labelled image, since a name in the spool leads to no case."""
+    labelled = select(Case.id, Case.image).where(Case.label.is_not(None))
+    with store.db.read() as session:
+        rows = session.execute(labelled)
+        return {store.spool.path(image): f"case {id}" for id, image in rows if image}
+
+
 def _completed(example: Example) -> Example:
     try:
         return _described(example, Header.of(read_dataset(example.path, pixels=False)))

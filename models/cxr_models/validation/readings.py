@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 from joblib import cpu_count
@@ -18,6 +19,7 @@ from cxr_models.validation.metrics import Outcomes
 from cxr_models.validation.pictures import hide_lungs
 from cxr_models.validation.results import Omission
 
+Namer: TypeAlias = Callable[[Example], str]
 #: What a reader raises over one picture. Anything else, such as a lost server, ends the run.
 _PICTURE_FAULTS = (ValueError, FloatingPointError)
 
@@ -62,7 +64,11 @@ class Omitted:
 
 
 def read_all(
-    tasks: Sequence[Task], load: Loader, reader: Reader, progress: Callable[[int, int], None] | None
+    tasks: Sequence[Task],
+    load: Loader,
+    reader: Reader,
+    name_of: Namer,
+    progress: Callable[[int, int], None] | None,
 ) -> tuple[list[Scored], list[Omitted]]:
     """`progress` is called on this thread, and an exception from it abandons the rest."""
     scored, omitted = [], []
@@ -77,7 +83,7 @@ def read_all(
                 progress(done, len(tasks))
     finally:
         pool.shutdown(cancel_futures=True)
-    distinct, repeats = _without_repeats(scored)
+    distinct, repeats = _without_repeats(scored, name_of)
     return distinct, omitted + repeats
 
 
@@ -125,7 +131,7 @@ def _read(task: Task, load: Loader, reader: Reader) -> Scored | Omitted:
         digest=hashlib.sha256(np.ascontiguousarray(picture).data).digest(),
         ensemble=_answer(reading),
         models={
-            name: Answer(scores, decide(scores, reading.thresholds, child))
+            name: Answer(scores, decide(scores, reading.thresholds, reading.child))
             for name, scores in reading.models.items()
         },
         lungs_hidden=_probe(picture, reader, child) if task.probe else None,
@@ -145,7 +151,7 @@ def _answer(reading: Reading) -> Answer:
     return Answer(reading.scores, reading.finding)
 
 
-def _without_repeats(scored: list[Scored]) -> tuple[list[Scored], list[Omitted]]:
+def _without_repeats(scored: list[Scored], name_of: Namer) -> tuple[list[Scored], list[Omitted]]:
     """Copies of one image count once, or not at all if their labels disagree."""
     copies: dict[bytes, list[Scored]] = defaultdict(list)
     for image in scored:
@@ -155,7 +161,7 @@ def _without_repeats(scored: list[Scored]) -> tuple[list[Scored], list[Omitted]]
         labels = sorted({image.example.label for image in (first, *others)})
         if len(labels) == 1:
             distinct.append(first)
-            why, detail = Omission.DUPLICATE, f"the same pixels as {first.example.path.name}"
+            why, detail = Omission.DUPLICATE, f"the same pixels as {name_of(first.example)}"
         else:
             others.insert(0, first)
             why, detail = Omission.CONFLICTING_LABELS, f"labelled {' and '.join(labels)}"

@@ -3,7 +3,9 @@
 import os
 import random
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -15,7 +17,15 @@ from cxr_models.validation.cautions import cautions_for
 from cxr_models.validation.comparison import compare
 from cxr_models.validation.performance import confusion, performance_of, sample_of, subgroups_of
 from cxr_models.validation.pictures import hide_lungs, thumbnail
-from cxr_models.validation.readings import Omitted, Scored, Task, is_child, outcomes_of, read_all
+from cxr_models.validation.readings import (
+    Namer,
+    Omitted,
+    Scored,
+    Task,
+    is_child,
+    outcomes_of,
+    read_all,
+)
 from cxr_models.validation.results import (
     CannotValidate,
     Case,
@@ -39,19 +49,22 @@ def validate(
     *,
     baseline: Reader | None = None,
     prevalence: float,
+    names: Mapping[Path, str] | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Validation:
     """Measure `reader`'s version, at its own thresholds, on patients that it never saw.
 
     `load` is called from several threads. `progress` receives the images done and the total.
+    The results call an image by its file, unless it is in `names`.
     """
     if not 0 < prevalence < 1:
         raise CannotValidate(
             f"the prevalence must be between 0 and 1, as in 0.05, not {prevalence}"
         )
-    seen = _seen(examples, reader)
+    keys = {example: _keys(example) for example in examples}
+    seen = _seen(keys, reader)
     unseen = [example for example in examples if example not in seen]
-    seen_by_baseline = _patients(_seen(unseen, baseline)) if baseline else set()
+    seen_by_baseline = _patients(_seen(keys, baseline)) if baseline else set()
     comparable = _patients(unseen) - seen_by_baseline
     if not examples:
         raise CannotValidate("there are no labelled images")
@@ -66,15 +79,14 @@ def validate(
             "that one of the two versions was trained on"
         )
 
-    probed = _sample_for_probe(unseen)
+    probed, name_of = _sample_for_probe(unseen), _namer(examples, names or {})
     tasks = [Task(e, e in probed, baseline if e.patient in comparable else None) for e in unseen]
-    scored, omitted = read_all(tasks, load, reader, progress)
+    scored, omitted = read_all(tasks, load, reader, name_of, progress)
     if not scored:
         [(reason, _)] = Counter(image.detail for image in omitted).most_common(1)
         raise CannotValidate(f"no image could be scored; the commonest reason is: {reason}")
     omitted += [Omitted(e, Omission.TRAINED_ON) for e in examples if e in seen]
 
-    root = Path(os.path.commonpath([example.path.absolute().parent for example in examples]))
     outcomes = outcomes_of([(image.example, image.ensemble) for image in scored])
     manifest = reader.version.manifest
     validation = Validation(
@@ -105,24 +117,35 @@ def validate(
         comparison=compare(scored, omitted, baseline.version.id, seen_by_baseline, prevalence)
         if baseline
         else None,
-        misses=[_miss(image, root, load, reader) for image in _worst_misses(scored)],
+        misses=[_miss(image, name_of, load, reader) for image in _worst_misses(scored)],
         left_out=[
             LeftOut(
-                file=_name(image.example, root),
+                file=name_of(image.example),
                 label=image.example.label,
                 why=image.why,
                 detail=_printable(image.detail),
             )
             for image in omitted
         ],
-        cases=[_case(image, root) for image in scored],
+        cases=[_case(image, name_of) for image in scored],
     )
     return validation.model_copy(update={"cautions": cautions_for(validation)})
 
 
-def _seen(examples: Sequence[Example], reader: Reader) -> set[Example]:
-    keys = set(reader.version.manifest.seen_patients)
-    return {e for e in examples if patient_key(identified(e).patient) in keys}
+def _keys(example: Example) -> set[str]:
+    """Its patient's key, and its file's: it may have been trained on before it had an ID."""
+    identities = {example.patient} - {""}
+    with suppress(OSError):  # Loading will say so.
+        if example.path.is_file():
+            identities.add(identified(replace(example, patient="")).patient)
+    return set(map(patient_key, identities))
+
+
+def _seen(keys: Mapping[Example, set[str]], reader: Reader) -> set[Example]:
+    trained_on = set(reader.version.manifest.seen_patients)
+    recognised = {example for example, own in keys.items() if own & trained_on}
+    patients = _patients(recognised)
+    return recognised | {example for example in keys if example.patient in patients}
 
 
 def _patients(examples: Iterable[Example]) -> set[str]:
@@ -167,11 +190,11 @@ def _worst_misses(scored: list[Scored]) -> list[Scored]:
     return misses
 
 
-def _miss(image: Scored, root: Path, load: Loader, reader: Reader) -> Miss:
+def _miss(image: Scored, name_of: Namer, load: Loader, reader: Reader) -> Miss:
     # Read again, since keeping every picture until the worst are known would not fit in memory.
     picture = load(image.example.path)
     return Miss(
-        case=_case(image, root),
+        case=_case(image, name_of),
         flag_score=image.ensemble.flag_score,
         source=image.example.source,
         picture=thumbnail(picture),
@@ -179,9 +202,9 @@ def _miss(image: Scored, root: Path, load: Loader, reader: Reader) -> Miss:
     )
 
 
-def _case(image: Scored, root: Path) -> Case:
+def _case(image: Scored, name_of: Namer) -> Case:
     return Case(
-        file=_name(image.example, root),
+        file=name_of(image.example),
         label=image.example.label,
         scores=dict(image.ensemble.scores),
         flagged=image.ensemble.flagged,
@@ -189,8 +212,9 @@ def _case(image: Scored, root: Path) -> Case:
     )
 
 
-def _name(example: Example, root: Path) -> str:
-    return _printable(str(example.path.absolute().relative_to(root)))
+def _namer(examples: Sequence[Example], names: Mapping[Path, str]) -> Namer:
+    root = os.path.commonpath([example.path.absolute().parent for example in examples])
+    return lambda e: names.get(e.path) or _printable(str(e.path.absolute().relative_to(root)))
 
 
 def _printable(text: str) -> str:
