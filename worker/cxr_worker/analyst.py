@@ -10,7 +10,6 @@ from datetime import timedelta
 
 from sqlalchemy.exc import IntegrityError
 
-from cxr_models.version import Thresholds
 from cxr_node import routing
 from cxr_node.errors import Unreadable
 from cxr_node.faults import Unavailable
@@ -25,6 +24,7 @@ from cxr_worker import case_records
 from cxr_worker.analysis import Outcome, analyse
 from cxr_worker.dispatch import Dispatch, is_unchanged, prepare
 from cxr_worker.readers import Readers
+from cxr_worker.registry import thresholds_of
 from cxr_worker.trial import decodes_safely
 
 log = logging.getLogger(__name__)
@@ -102,9 +102,8 @@ class Analyst:
         elif job.served is not None and case.status is Status.QUARANTINED:
             outcome = Outcome(case.status, case.reason)  # A new caller is told, at no new risk.
         else:
-            thresholds = Thresholds(flag=policy.flag_threshold, covid19=policy.covid19_threshold)
             reader = self._readers.get(policy.model_version)
-            outcome = analyse(lambda: open_image(path), reader, thresholds)
+            outcome = analyse(lambda: open_image(path), reader, thresholds_of(policy))
 
         picture_hash = case_records.picture_hash(case, outcome)
         with self._store.db.read() as session:

@@ -1,5 +1,6 @@
 """A site's model versions: immutable folders, of which the policy in force names one."""
 
+import json
 import os
 import shutil
 import tempfile
@@ -8,12 +9,14 @@ from pathlib import Path
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from cxr_models.version import InvalidVersion, ModelVersion
+from cxr_models.version import InvalidVersion, ModelVersion, Thresholds
 from cxr_node.faults import SetupError
 from cxr_node.settings import Settings
 from cxr_node.store import Store, audit, policies
 from cxr_node.store.spool import sync_folder
-from cxr_node.store.tables import Policy, ValidationRecord
+from cxr_node.store.tables import AuditEntry, Policy, ValidationRecord
+
+_PROMOTED, _ROLLED_BACK = "promoted", "rolled back"
 
 
 class Registry:
@@ -84,12 +87,14 @@ class Registry:
             audit.lock(session)
             if obstacle := obstacle_to_promotion(session, version_id):
                 raise SetupError(f"cannot promote {version_id}: {obstacle}")
-            policies.change(session, actor, "promoted", reason, **_fields_of(version))
+            policies.change(session, actor, _PROMOTED, reason, **_fields_of(version))
 
-    def roll_back(self, actor: str, reason: str) -> str:
+    def roll_back(self, actor: str, reason: str, withdraws: str | None = None) -> str:
         """Undo the last promotion that still stands, thresholds included. Return the active id."""
         with self._db.write() as session:
             audit.lock(session)
+            if withdraws not in (None, policies.current(session).model_version):
+                raise SetupError(f"version {withdraws} is not the active one")
             earlier = rollback_target(session)
             if earlier is None:
                 raise SetupError("there is no earlier version to roll back to")
@@ -97,7 +102,7 @@ class Registry:
             policies.change(
                 session,
                 actor,
-                "rolled back",
+                _ROLLED_BACK,
                 reason,
                 model_version=earlier.model_version,
                 flag_threshold=earlier.flag_threshold,
@@ -122,18 +127,20 @@ def obstacle_to_promotion(session: Session, version_id: str) -> str | None:
 
 
 def rollback_target(session: Session) -> Policy | None:
-    """The last policy of the version that the active one replaced.
+    """What was in force before the last promotion that still stands.
 
-    History is replayed as a stack, so that a second rollback goes further back instead of
-    returning to the version that was just withdrawn.
+    So a second rollback goes further back, and not to the version that was just withdrawn. Only
+    the trail tells a rollback from the promotion of an earlier version.
     """
-    stack: list[Policy] = []
-    for policy in session.scalars(select(Policy).order_by(Policy.id)):
-        versions = [each.model_version for each in stack]
-        if policy.model_version in versions:
-            del stack[versions.index(policy.model_version) :]
-        stack.append(policy)
-    return stack[-2] if len(stack) > 1 else None
+    moves = select(AuditEntry).where(AuditEntry.action.in_((_PROMOTED, _ROLLED_BACK)))
+    standing: list[AuditEntry] = []
+    for move in session.scalars(moves.order_by(AuditEntry.id)):
+        standing = [*standing, move] if move.action == _PROMOTED else standing[:-1]
+    return Policy(**json.loads(standing[-1].details)["before"]) if standing else None
+
+
+def thresholds_of(policy: Policy) -> Thresholds:
+    return Thresholds(flag=policy.flag_threshold, covid19=policy.covid19_threshold)
 
 
 def _fields_of(version: ModelVersion) -> dict[str, object]:

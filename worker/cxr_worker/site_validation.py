@@ -7,13 +7,12 @@ from dataclasses import replace
 from cxr_models.examples import Example
 from cxr_models.reader import Reader
 from cxr_models.validation import CannotValidate, Validation, validate, write_report
-from cxr_models.version import Thresholds
 from cxr_node.faults import SetupError
 from cxr_node.settings import Settings
 from cxr_node.store import Store, audit, policies
 from cxr_node.store.tables import ValidationRecord, now
-from cxr_worker.datasets import load_picture
-from cxr_worker.registry import Registry
+from cxr_worker.datasets import case_names, load_picture
+from cxr_worker.registry import Registry, thresholds_of
 
 
 def validate_at_site(
@@ -31,7 +30,7 @@ def validate_at_site(
     with store.db.read() as session:
         policy = policies.current(session)
     active = registry.open(policy.model_version)
-    in_force = Thresholds(flag=policy.flag_threshold, covid19=policy.covid19_threshold)
+    in_force = thresholds_of(policy)
     as_served = Reader(
         replace(active, manifest=active.manifest.model_copy(update={"thresholds": in_force}))
     )
@@ -45,6 +44,7 @@ def validate_at_site(
             reader,
             baseline=baseline,
             prevalence=prevalence,
+            names=case_names(store),
             progress=progress,
         )
     except CannotValidate as error:

@@ -19,11 +19,11 @@ from cxr_admin_ui.site import found, site
 from cxr_admin_ui.views import case, cases, jobs, models
 from cxr_admin_ui.views.audit_trail import AuditFilter
 from cxr_admin_ui.views.overview import policy_in_force
-from cxr_models.version import Thresholds
 from cxr_node.store import audit, audit_search, reviews
 from cxr_node.store.admin_tables import ModelJob
 from cxr_node.store.tables import Table
 from cxr_worker import model_jobs
+from cxr_worker.registry import thresholds_of
 
 blueprint = Blueprint("api", __name__, url_prefix="/api")
 
@@ -122,7 +122,7 @@ def get_policy() -> Response:
 @for_viewers
 def preview_policy() -> Response:
     policy, wanted = policy_in_force(), Proposal.read().model_dump(exclude_none=True)
-    current = Thresholds(flag=policy.flag_threshold, covid19=policy.covid19_threshold)
+    current = thresholds_of(policy)
     changes = {name.removesuffix("_threshold"): value for name, value in wanted.items()}
     proposed = current.model_copy(update=changes)
     return _json(preview(site.index, policy.model_version, current, proposed))

@@ -19,7 +19,6 @@ from cxr_admin_ui.case_index import LABELS
 from cxr_admin_ui.inputs import Reasoned, Words
 from cxr_admin_ui.site import found, site
 from cxr_models.version import MANIFEST, Manifest
-from cxr_node.faults import SetupError
 from cxr_node.store import audit, policies
 from cxr_node.store.tables import ValidationRecord
 from cxr_worker import health, model_jobs
@@ -127,10 +126,7 @@ def roll_back() -> ResponseReturnValue:
 
 
 def withdraw(wanted: Rollback) -> str:
-    with site.db.read() as session:
-        if policies.current(session).model_version != wanted.withdraws:
-            raise SetupError(f"version {wanted.withdraws} is not the active one")
-    return site.registry.roll_back(visitor.actor, wanted.reason)
+    return site.registry.roll_back(visitor.actor, wanted.reason, wanted.withdraws)
 
 
 def _manifest(folder: Path) -> Manifest | None:

@@ -15,6 +15,7 @@ from cxr_admin_ui.preview import Preview, preview
 from cxr_admin_ui.site import found, site
 from cxr_models.version import Thresholds
 from cxr_node.store.tables import Policy
+from cxr_worker.registry import thresholds_of
 
 blueprint = Blueprint("thresholds", __name__, url_prefix="/thresholds")
 
@@ -35,7 +36,7 @@ def index() -> str:
     with site.db.read() as session:
         history = list(session.scalars(select(Policy).order_by(Policy.id.desc()).limit(_HISTORY)))
     policy = history[0]
-    current = Thresholds(flag=policy.flag_threshold, covid19=policy.covid19_threshold)
+    current = thresholds_of(policy)
     proposed = Thresholds(
         flag=_share(proposal.flag, current.flag), covid19=_share(proposal.covid19, current.covid19)
     )
