@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from cxr_cli.site import ConfigFile, actor, open_site
+from cxr_cli.existing_site import open_existing_site
+from cxr_cli.site import ConfigFile, actor
 
 app = typer.Typer(
     help="List, add, promote and roll back model versions.",
@@ -13,7 +14,14 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Reason = Annotated[str, typer.Option(help="Why, for the audit trail.")]
+
+def _stated(reason: str) -> str:
+    if not reason.strip():
+        raise typer.BadParameter("is empty")
+    return reason
+
+
+Reason = Annotated[str, typer.Option(help="Why, for the audit trail.", callback=_stated)]
 
 
 @app.command("list")
@@ -21,7 +29,7 @@ def list_versions(config: ConfigFile = None) -> None:
     """Show each version, and whether it may be promoted."""
     from cxr_worker.registry import Registry, obstacle_to_promotion
 
-    settings, store = open_site(config)
+    settings, store = open_existing_site(config)
     registry = Registry(settings, store)
     active = registry.active().id
     with store.db.read() as session:
@@ -37,7 +45,7 @@ def add(folder: Path, config: ConfigFile = None) -> None:
     from cxr_worker.files import open_version
     from cxr_worker.registry import Registry
 
-    typer.echo(Registry(*open_site(config)).add(open_version(folder), actor()).id)
+    typer.echo(Registry(*open_existing_site(config)).add(open_version(folder), actor()).id)
 
 
 @app.command()
@@ -56,7 +64,7 @@ def promote(version: str, reason: Reason, config: ConfigFile = None) -> None:
     """Make a validated version active, from the next image on."""
     from cxr_worker.registry import Registry
 
-    Registry(*open_site(config)).promote(version, actor(), reason)
+    Registry(*open_existing_site(config)).promote(version, actor(), reason)
     typer.echo(f"{version} is active")
 
 
@@ -65,4 +73,4 @@ def rollback(reason: Reason, config: ConfigFile = None) -> None:
     """Return to the version, and thresholds, from before the last promotion."""
     from cxr_worker.registry import Registry
 
-    typer.echo(f"{Registry(*open_site(config)).roll_back(actor(), reason)} is active")
+    typer.echo(f"{Registry(*open_existing_site(config)).roll_back(actor(), reason)} is active")

@@ -11,6 +11,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from cxr_cli.existing_site import existing_settings
 from cxr_cli.site import ConfigFile, open_site
 
 log = logging.getLogger(__name__)
@@ -60,7 +61,7 @@ def doctor(config: ConfigFile = None) -> None:
     from cxr_node.logs import configure_logging
     from cxr_node.settings import load_settings
 
-    settings = load_settings(config)
+    settings = load_settings(config) if config else existing_settings(config)
     configure_logging()
     from cxr_worker.doctor import examine
 
@@ -76,11 +77,10 @@ def health(
     role: Literal["listener", "worker", "web", "trainer"], config: ConfigFile = None
 ) -> None:
     """Exit with 0 if this host runs a sound process in this role. For container health checks."""
-    from cxr_node.settings import load_settings
     from cxr_node.store.database import Database
     from cxr_worker.health import Role, check_this_host
 
-    check_this_host(Database(load_settings(config)), Role(role))
+    check_this_host(Database(existing_settings(config)), Role(role))
 
 
 def backup(
@@ -92,6 +92,7 @@ def backup(
     """Copy the database, images, results and model versions, while the node runs."""
     from cxr_node.store.backup import back_up
 
+    existing_settings(config)  # Else an empty node would be made, and backed up.
     back_up(*open_site(config), folder)
     typer.echo(f"backed up to {folder}")
 

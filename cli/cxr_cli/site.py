@@ -1,6 +1,7 @@
 """Opening the node that a command acts on."""
 
 import getpass
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -41,4 +42,7 @@ def open_site(config: Path | None) -> "tuple[Settings, Store]":
 
 def actor() -> str:
     """Who the audit trail credits with a command."""
-    return f"shell:{getpass.getuser()}"
+    try:
+        return f"shell:{getpass.getuser()}"
+    except (KeyError, OSError):  # A container may run under a number that has no name.
+        return f"shell:{os.getuid()}"

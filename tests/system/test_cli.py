@@ -78,11 +78,19 @@ def test_a_missing_config_file_is_named(tmp_path):
     assert_one_line_naming(cli("serve", "--config", tmp_path / "absent.toml"), "absent.toml")
 
 
-@pytest.mark.parametrize("command", ["users add someone", "audit verify"])
+@pytest.mark.parametrize(
+    "command",
+    ["users add someone", "audit verify", "models list", "backup copy", "doctor", "health web"],
+)
 def test_a_forgotten_config_makes_no_second_node(tmp_path, command):
-    run = cli(*command.split(), env=os.environ | {"CXR_TRIAGE_DATA_DIR": str(tmp_path)})
+    environment = os.environ | {"CXR_TRIAGE_DATA_DIR": str(tmp_path)}
+    run = cli(*command.split(), env=environment, cwd=tmp_path)
     assert_one_line_naming(run, "--config")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_blank_reason_is_refused():
+    assert "--reason': is empty" in cli("models", "rollback", "--reason", " ").stderr
 
 
 def test_a_missing_certificate_is_named(site):
