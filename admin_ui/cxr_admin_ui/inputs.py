@@ -36,19 +36,23 @@ def submitted(model: type[BaseModel]) -> dict[str, Any]:
     return values | {name: source.getlist(name) for name in many if source}
 
 
+def _unknown_keys() -> Literal["forbid", "ignore"]:
+    """The API and the exports refuse them, since a mistyped filter would match all."""
+    return "forbid" if request.blueprint == "api" or request.path.endswith(".csv") else "ignore"
+
+
 class Input(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, hide_input_in_errors=True)
 
     @classmethod
     def read(cls) -> Self:
-        """The API refuses a key that it does not know, since a mistyped filter would match all."""
-        extra: Literal["forbid", "ignore"] = "forbid" if request.blueprint == "api" else "ignore"
-        return cls.model_validate(submitted(cls), extra=extra)
+        return cls.model_validate(submitted(cls), extra=_unknown_keys())
 
     @classmethod
     def read_query(cls) -> Self:
         """From the address alone, where a form carries the list that it came from."""
-        return cls.model_validate({name: value for name, value in request.args.items() if value})
+        values = {name: value for name, value in request.args.items() if value}
+        return cls.model_validate(values, extra=_unknown_keys())
 
     def as_arguments(self, **changes: object) -> dict[str, Any]:
         """For a link to the same thing."""

@@ -12,8 +12,8 @@ from cxr_admin_ui.formats import duration, sentence
 from cxr_admin_ui.site import site
 from cxr_node.store import policies
 from cxr_node.store.admin_tables import JobState
-from cxr_node.store.tables import Delivery, DestinationHealth, Job, Priority, now
-from cxr_worker import health, model_jobs
+from cxr_node.store.tables import Delivery, DestinationHealth, now
+from cxr_worker import backlog, health, model_jobs
 
 _LATE = timedelta(minutes=5)
 _LATEST_DELIVERIES = 10_000
@@ -64,9 +64,7 @@ def node_status() -> NodeStatus:
     parts = [Part(name, details[role], problems.get(role)) for role, name in _PARTS.items()]
     with site.db.read() as session:
         destinations, policy = _destinations(session), policies.current(session)
-        backlog = session.scalars(select(func.count(Job.id))).one()
-        live = Job.priority < Priority.BACKGROUND
-        oldest = session.scalar(select(func.min(Job.created_at)).where(live))
+        live, oldest, backfilled = backlog.analyses(session)
         last_jobs = model_jobs.latest(session, 1)
     alerts = [Alert("error", f"{p.name} is failing", sentence(p.error)) for p in parts if p.error]
     undelivered = url_for("cases.index", delivery="unfinished")
@@ -93,7 +91,7 @@ def node_status() -> NodeStatus:
     free = site.store.spool.free_bytes()
     if free < 4 * settings.listener.min_free_mb << 20:
         alerts.append(Alert("warning", "Storage is low", f"{free >> 20:,} MB is left."))
-    return NodeStatus(parts, destinations, backlog, oldest, free, alerts)
+    return NodeStatus(parts, destinations, live + backfilled, oldest, free, alerts)
 
 
 def drift_alerts(version: str) -> list[Alert]:
@@ -111,15 +109,7 @@ def drift_alerts(version: str) -> list[Alert]:
 
 
 def _destinations(session: Session) -> list[Outbox]:
-    stored = Delivery.asked_at.is_not(None) & Delivery.error.is_(None)
-    due = select(
-        Delivery.destination,
-        func.count().filter(~stored),
-        func.min(Delivery.created_at).filter(~stored),
-        func.count().filter(stored),
-    )
-    rows = session.execute(due.where(Delivery.due_at.is_not(None)).group_by(Delivery.destination))
-    waiting = {name: (count, oldest, stored) for name, count, oldest, stored in rows}
+    waiting = backlog.deliveries(session)
     latest = select(Delivery.destination, Delivery.delivered_at).order_by(Delivery.id.desc())
     sent = latest.limit(_LATEST_DELIVERIES).subquery().c
     last = select(sent.destination, func.max(sent.delivered_at)).group_by(sent.destination)
@@ -131,7 +121,7 @@ def _destinations(session: Session) -> list[Outbox]:
             f"{each.protocol}, {each.address}",
             errors.get(each.name),
             last_sent.get(each.name),
-            *waiting.pop(each.name, ()),
+            *waiting.pop(each.name, backlog.Deliveries()),
         )
         for each in site.settings.recipients
     ]

@@ -120,3 +120,11 @@ def test_the_trail_has_each_step_and_view_of_a_case_and_nothing_of_its_patient(u
     said = str([json.loads(each.details) for each in (*entries, used.site.rows(AuditEntry)[-1])])
     assert "Zoë" not in said
     assert "<script>" not in said
+
+
+@pytest.mark.parametrize("wanted", ["röntgen", "RÖNTGEN", "änderung", '"Süd"', '"reason":'])
+def test_a_reason_is_found_in_any_alphabet(web, wanted):
+    with web.db.write() as session:
+        audit.record(session, "test", "changed", reason='Änderung: Röntgen "Süd"')
+    query = {"text": wanted, "actor": "test", "action": "changed"}
+    assert len(web.program().get("/api/audit", query_string=query).json["entries"]) == 1

@@ -58,6 +58,8 @@ def test_each_filter_and_search_finds_its_cases_with_flags_first_in_each_day(sto
         for value, ids in expected.items():
             assert listed(program, **{name: value}) == ids, (name, value)
     assert "outcom" in program.get("/api/cases?outcom=flagged").json["error"]
+    assert program.get("/cases.csv?outcom=flagged").status_code == 400
+    assert "replac" in program.post("/api/labels?replac=true").json["error"]
 
 
 def test_pages_and_the_export_hold_each_case_once(web, monkeypatch):

@@ -1,19 +1,20 @@
 """Prometheus metrics. They are read from the database, so one scrape covers every process."""
 
 from collections.abc import Iterator
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import numpy as np
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
-from sqlalchemy import func, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from cxr_node.settings import Settings
 from cxr_node.status import Status
 from cxr_node.store import Store
-from cxr_node.store.tables import Case, Delivery, DestinationHealth, Job, Priority, now
+from cxr_node.store.tables import Case, Delivery, DestinationHealth, now
+from cxr_worker import backlog
 from cxr_worker.health import Role, living
 
 _WINDOW = timedelta(minutes=5)
@@ -43,25 +44,20 @@ def _processes(session: Session) -> Iterator[Metric]:
     yield up
 
 
+def _age(moment: datetime | None) -> float:
+    return (now() - moment).total_seconds() if moment else 0
+
+
 def _backlog(session: Session) -> Iterator[Metric]:
-    live = Job.priority < Priority.BACKGROUND
-    count, oldest = session.execute(
-        select(func.count(), func.min(Job.created_at)).where(live)
-    ).one()
-    age = (now() - oldest).total_seconds() if oldest else 0
+    count, oldest, behind = backlog.analyses(session)
+    age = _age(oldest)
     yield GaugeMetricFamily("cxr_triage_backlog", "Images waiting for analysis", count)
     yield GaugeMetricFamily("cxr_triage_oldest_job_age_seconds", "Age of the oldest of them", age)
-    behind = session.scalars(select(func.count(Job.id)).where(~live)).one()
     yield GaugeMetricFamily("cxr_triage_backfill_backlog", "Backfilled images waiting", behind)
 
 
 def _destinations(session: Session, configured: list[str]) -> Iterator[Metric]:
-    pending = select(Delivery.destination, func.count(), func.min(Delivery.created_at))
-    pending = pending.where(Delivery.due_at.is_not(None)).group_by(Delivery.destination)
-    in_time = Delivery.asked_at.is_not(None) & Delivery.error.is_(None)
-    rows = session.execute(pending.where(~in_time))
-    waiting = {name: (count, (now() - oldest).total_seconds()) for name, count, oldest in rows}
-    asked = {name: count for name, count, _ in session.execute(pending.where(in_time))}
+    unfinished = backlog.deliveries(session)
     failures = {each.name: each.failures for each in session.scalars(select(DestinationHealth))}
     labels = ["destination"]
     outbox = GaugeMetricFamily("cxr_triage_outbox", "Results waiting to be sent", labels=labels)
@@ -74,11 +70,11 @@ def _destinations(session: Session, configured: list[str]) -> Iterator[Metric]:
     uncommitted = GaugeMetricFamily(
         "cxr_triage_awaiting_commitment", "Results sent and not yet committed", labels=labels
     )
-    for name in sorted({*configured, *waiting, *asked}):
-        uncommitted.add_metric([name], asked.get(name, 0))
-        count, age = waiting.get(name, (0, 0))
-        outbox.add_metric([name], count)
-        ages.add_metric([name], age)
+    for name in sorted({*configured, *unfinished}):
+        due = unfinished.get(name, backlog.Deliveries())
+        uncommitted.add_metric([name], due.awaiting_commitment)
+        outbox.add_metric([name], due.waiting)
+        ages.add_metric([name], _age(due.oldest))
         failed.add_metric([name], failures.get(name, 0))
     yield from (outbox, ages, failed, uncommitted)
 

@@ -55,7 +55,7 @@ def dataset_names(settings: Settings) -> list[str]:
     folder = settings.web.datasets_dir
     if folder is None or not folder.is_dir():
         return []
-    entries = (each for each in folder.iterdir() if each.is_dir() or each.suffix == ".csv")
+    entries = (each for each in folder.iterdir() if each.is_dir() or each.suffix.lower() == ".csv")
     return sorted(each.name for each in entries if not each.name.startswith("."))
 
 

@@ -1,10 +1,11 @@
 """Finding entries of the audit trail, newest first, in a time that its length does not affect."""
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 
-from sqlalchemy import ColumnElement, func, select, true
+from sqlalchemy import ColumnElement, func, or_, select, true
 from sqlalchemy.orm import InstrumentedAttribute, Session, aliased
 
 from cxr_node.store import audit
@@ -49,7 +50,11 @@ def search(session: Session, query: AuditQuery, before: int | None, size: int) -
     )
     matches = select(entry).where(*_indexed_conditions(query, entry))
     if query.text:
-        matches = matches.where(entry.details.icontains(query.text, autoescape=True))
+        # The details are JSON, which escapes quotation marks and every letter outside ASCII.
+        cased = {query.text, query.text.lower(), query.text.capitalize()}
+        spellings = {query.text.lower(), *(json.dumps(each)[1:-1].lower() for each in cased)}
+        contains = (entry.details.icontains(each, autoescape=True) for each in spellings)
+        matches = matches.where(or_(*contains))
     found = session.scalars(matches.order_by(entry.id.desc()).limit(size + 1)).all()
     return _page(found, size, floor or None)
 
