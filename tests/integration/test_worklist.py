@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import hl7
 import pytest
+from sqlalchemy import update
 
 from cxr_node.delivery import outbox
 from cxr_node.store import policies
@@ -176,3 +177,17 @@ def test_mllp_over_tls_checks_the_certificate(site, pki):
         site.configure(worklists=[ris.worklist | {"tls": {"ca": pki.ca}}])
         with couriers(site):
             site.wait_until_idle()
+
+
+def test_messages_that_are_always_turned_down_hold_up_no_others(site, ris):
+    """Many receivers say AR to an order that they do not know, and such messages pile up."""
+    for _ in range(10):
+        post_flag(site)
+    with site.store.db.write() as session:
+        session.execute(update(Delivery).values(attempts=50))
+    unknown = {each.sop_instance_uid for each in site.rows(Result)}
+    ris.answer = lambda id: ack("AR" if id in unknown else "AA", id)
+    for _ in range(3):
+        post_flag(site)
+    with couriers(site):
+        wait_until(lambda: site.unfinished() == len(unknown), "the other messages", 30)

@@ -43,10 +43,13 @@ class Courier:
             self._commitment_seconds = recipient.commitment_seconds
             self._linger = recipient.timeout_seconds / 2  # The report may come this way.
         self._last_used = 0.0
+        self._turned_down = False
 
     def deliver_next(self) -> bool:
         """Deliver the most urgent result that is due. Return whether there was one."""
-        with self._leases.claim(Delivery, Delivery.destination == self._name) as delivery:
+        ours = Delivery.destination == self._name
+        least_tried, self._turned_down = self._turned_down, False
+        with self._leases.claim(Delivery, ours, least_tried=least_tried) as delivery:
             if delivery is None:
                 if time.monotonic() - self._last_used > self._linger:
                     self._sender.close()
@@ -76,6 +79,7 @@ class Courier:
             delay = backoff(delivery.attempts, _LONGEST_RETRY_SECONDS)
             self._sender.send(self._parcel(result))
         except Unavailable as error:
+            self._turned_down = delay > 0
             self._sender.close()
             self._failed(delivery, str(error), delay)
             raise

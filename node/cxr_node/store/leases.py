@@ -46,9 +46,15 @@ class Leases:
         self.renewal = Loop("lease renewal", self._renew, settings.lease_seconds / 4)
 
     @contextmanager
-    def claim(self, table: type[Work], *conditions: ColumnElement[bool]) -> Iterator[Work | None]:
-        """Hold the most urgent row that is due, or yield None."""
-        work = self._take(table, conditions)
+    def claim(
+        self, table: type[Work], *conditions: ColumnElement[bool], least_tried: bool = False
+    ) -> Iterator[Work | None]:
+        """Hold the most urgent row that is due, or yield None.
+
+        Ask for the `least_tried` after a failure that may be a row's own. A few rows that always
+        fail would otherwise take every turn, each falling due while the others are paused for.
+        """
+        work = self._take(table, conditions, least_tried)
         if work is None:
             yield None
             return
@@ -60,8 +66,12 @@ class Leases:
             with self._lock:
                 del self._held[work]
 
-    def _take(self, table: type[Work], conditions: tuple[ColumnElement[bool], ...]) -> Work | None:
+    def _take(
+        self, table: type[Work], conditions: tuple[ColumnElement[bool], ...], least_tried: bool
+    ) -> Work | None:
         due = select(table.id).where(table.due_at.is_not(None), table.due_at <= now(), *conditions)
+        if least_tried:
+            due = due.order_by(table.attempts)
         first = due.order_by(table.priority, table.id).limit(1)
         with self._db.read() as session:  # An idle node then never takes the write lock.
             if session.scalar(first) is None:

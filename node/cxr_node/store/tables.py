@@ -86,7 +86,7 @@ class Case(Table):
     backfilled: Mapped[bool] = mapped_column(default=False, server_default=false())  # Not live.
     later_callers: Mapped[list[str] | None]  # Those that have sent the same image live since.
     content_hash: Mapped[str]
-    # Of the identity and the decoded picture, so it is the same in any lossless encoding.
+    # Of the identity and the decoded picture, which JPEG 2000 may give at a lower resolution.
     picture_hash: Mapped[str | None] = mapped_column(unique=True)
     image: Mapped[str | None] = mapped_column(index=True)  # Its name in the spool, while kept.
 
