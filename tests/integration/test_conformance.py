@@ -193,7 +193,7 @@ def test_the_codes_of_the_scores(who, age):
     stated = {
         code.replace("MODEL", model.upper())
         for codes, _, present in table("Measurement report", "results", 1)
-        if present in (who, "Everyone")
+        if present.startswith((who, "Everyone"))
         for code in codes.split(", ")
         for model in MODELS
     }
