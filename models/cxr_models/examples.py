@@ -2,13 +2,14 @@
 
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
 from cxr_models.classes import Picture
 
-__all__ = ["Example", "Loader", "Picture", "identified", "patient_key"]
+__all__ = ["Example", "Loader", "Picture", "identified", "keys_of", "patient_key"]
 
 Loader: TypeAlias = Callable[[Path], Picture]
 
@@ -40,3 +41,12 @@ def identified(example: Example) -> Example:
 def patient_key(patient: str) -> str:
     """A pseudonym by which a manifest recognises a patient without holding the identifier."""
     return hashlib.sha256(patient.encode()).hexdigest()[:16]
+
+
+def keys_of(example: Example) -> set[str]:
+    """Its patient's key, and its file's: one table may give it an ID where another gives none."""
+    identities = {example.patient} - {""}
+    with suppress(OSError):  # Loading will say so.
+        if example.path.is_file():
+            identities.add(identified(replace(example, patient="")).patient)
+    return set(map(patient_key, identities))

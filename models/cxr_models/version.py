@@ -41,7 +41,7 @@ class Manifest(_Record):
     ensemble_calibration: Calibration
     thresholds: Thresholds
     data_fingerprint: str = ""
-    seen_patients: tuple[str, ...] = ()  #: `patient_key` of everyone in train or val, parents' too
+    seen_patients: tuple[str, ...] = ()  #: `keys_of` each example in train or val, parents' too
     metrics: dict[str, float] = {}  #: on val, with the quantised graphs
     training: dict[str, str] = {}  #: the options that it was trained with
     parent: str | None = None

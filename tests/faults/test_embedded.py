@@ -88,6 +88,19 @@ def test_a_disk_that_really_fills(site, pacs):
         assert node.alive
 
 
+def test_cases_whose_files_are_missing_wait_and_hold_up_no_others(site, pacs):
+    lost, others = [radiograph() for _ in range(12)], [radiograph() for _ in range(3)]
+    with site.process("listen"):
+        assert send(site.port, *lost, *others) == [0x0000] * 15
+    for case in site.rows()[:12]:
+        site.store.spool.path(case.image).unlink()
+    with site.process():
+        pacs.assert_one_set_each(others)
+        assert len(site.rows(Job)) == 12
+        assert send(site.port, *lost) == [0x0000] * 12
+        assert_settled(site, pacs, lost + others)
+
+
 @pytest.mark.parametrize("poison", ["crash", "hang"])
 def test_an_image_that_kills_its_decoder_is_quarantined_and_holds_up_nothing(site, pacs, poison):
     if poison == "hang":

@@ -67,6 +67,14 @@ def test_a_version_records_its_data_and_is_not_validated_on_it(folder, version):
         validate(chests, load_picture, Reader(version), prevalence=0.05)
 
 
+def test_files_trained_on_under_patient_ids_are_known_without_them(folder, tmp_path):
+    plain = [example for example in read_examples(folder) if example.path.stem != "blank"]
+    named = [replace(example, patient=example.path.stem) for example in plain]
+    version = train(named, load_picture, tmp_path / "out", replace(SMALL, epochs=1))
+    with pytest.raises(CannotValidate, match="trained on every one"):
+        validate(plain, load_picture, Reader(version), prevalence=0.05)
+
+
 def test_an_altered_graph_is_refused(version, tmp_path):
     for file in version.folder.iterdir():
         (tmp_path / file.name).write_bytes(file.read_bytes() + b"\n")

@@ -3,6 +3,7 @@
 import json
 import urllib.request
 
+import imagecodecs
 import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -15,7 +16,7 @@ from cxr_worker import case_records, health
 from tests.support.node import Site
 from tests.support.pacs import Pacs, send
 from tests.support.processes import wait_until
-from tests.support.radiographs import radiograph
+from tests.support.radiographs import chest_pixels, encapsulated, radiograph
 
 
 @pytest.fixture(scope="module")
@@ -72,13 +73,33 @@ def test_an_image_with_no_study_fails_visibly(node):
     assert "nothing sent" in case.reason
 
 
-def test_the_same_image_in_another_encoding_gets_no_second_set(node):
-    image = radiograph()
-    first, _ = outcome(node, image)
+def as_run_lengths(image):
     image.compress(uid.RLELossless, generate_instance_uid=False)
-    second, results = outcome(node, image)
+    return image
+
+
+def as_jpeg_2000(image):
+    frame = imagecodecs.jpeg2k_encode(
+        image.pixel_array, codecformat="j2k", reversible=True, bitspersample=12
+    )
+    return encapsulated(image, uid.JPEG2000Lossless, frame)
+
+
+@pytest.mark.parametrize("encode", [as_run_lengths, as_jpeg_2000])
+def test_the_same_image_in_another_encoding_gets_no_second_set(node, encode):
+    image = radiograph(chest_pixels(1400))  # Large enough to be decoded at half its size.
+    first, _ = outcome(node, image)
+    second, results = outcome(node, encode(image))
     assert (second.status, second.reason) == (Status.IGNORED, f"the same image as case {first.id}")
     assert len(results) == 2
+
+
+def test_the_same_uid_with_one_patch_changed_gets_its_own_results(node):
+    pixels = chest_pixels(1400).copy()
+    outcome(node, image := radiograph(pixels))
+    pixels[700:710, 300:310] = 3000
+    image.PixelData = pixels.tobytes()
+    assert len(outcome(node, as_jpeg_2000(image))[1]) == 4
 
 
 def test_the_same_uid_with_a_corrected_patient_gets_its_own_results(node):

@@ -20,7 +20,7 @@ from cxr_node.store import Store, audit, policies
 from cxr_node.store.leases import Leases, release, still_held
 from cxr_node.store.tables import Case, Job, Policy, now
 from cxr_node.threads import backoff
-from cxr_worker import case_records
+from cxr_worker import case_records, twins
 from cxr_worker.analysis import Outcome, analyse
 from cxr_worker.dispatch import Dispatch, is_unchanged, prepare
 from cxr_worker.readers import Readers
@@ -48,7 +48,7 @@ class Analyst:
         self._settings, self._store, self._leases = settings, store, leases
         self._readers, self._wake_couriers = readers, wake_couriers
         self._slots = threading.Semaphore(settings.worker.threads)
-        self._stopping = False
+        self._stopping = self._spool_failed = False
         self._unrecorded_waits: Counter[int] = Counter()
 
     def analyse_next(self, overdue_by: float = 0) -> bool:
@@ -57,7 +57,8 @@ class Analyst:
         with self._slots:
             if self._stopping:
                 return False
-            with self._leases.claim(Job, overdue) as job:
+            least_tried, self._spool_failed = self._spool_failed, False
+            with self._leases.claim(Job, overdue, least_tried=least_tried) as job:
                 if job is not None:
                     self._attempt(job)
                 return job is not None
@@ -77,6 +78,7 @@ class Analyst:
             self._excuse(job, str(error))
             raise
         except OSError as error:
+            self._spool_failed = True
             self._excuse(job, f"spool: {error.strerror}")
             raise Unavailable(f"spool: {error.strerror}") from error
         except IntegrityError:
@@ -105,10 +107,9 @@ class Analyst:
             reader = self._readers.get(policy.model_version)
             outcome = analyse(lambda: open_image(path), reader, thresholds_of(policy))
 
-        picture_hash = case_records.picture_hash(case, outcome)
-        with self._store.db.read() as session:
-            if twin := case_records.twin_of(session, case, picture_hash):
-                outcome = Outcome(Status.IGNORED, f"the same image as case {twin}")
+        picture_hash = twins.picture_hash(case, outcome)
+        if twin := twins.twin_of(self._store, case, picture_hash):
+            outcome = Outcome(Status.IGNORED, f"the same image as case {twin}")
         dispatch = Dispatch(routing.live_callers(case))
         # Past the last strike, building the report may itself be what kills the worker.
         if strikes <= _STRIKES:

@@ -1,10 +1,8 @@
 """How an outcome is written to a case's row, and read back."""
 
 import io
-import json
 
 import numpy as np
-import xxhash
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
@@ -15,22 +13,6 @@ from cxr_node.store.tables import Case, HeatMaps, Job, Policy, now
 from cxr_worker.analysis import Outcome
 
 ENSEMBLE = "ensemble"
-
-
-def picture_hash(case: Case, outcome: Outcome) -> str:
-    """Recognise an image that comes again re-encoded, but not one whose identity was corrected."""
-    identity = [case.sop_instance_uid, case.study_uid, case.accession]
-    identity += [case.patient_id, case.issuer, case.patient_name]
-    digest = xxhash.xxh3_128(json.dumps(identity).encode())
-    if outcome.picture is None:
-        digest.update((outcome.reason or "").encode())
-    else:
-        digest.update(np.ascontiguousarray(outcome.picture).data)
-    return digest.hexdigest()
-
-
-def twin_of(session: Session, case: Case, digest: str) -> int | None:
-    return session.scalar(select(Case.id).where(Case.picture_hash == digest, Case.id != case.id))
 
 
 def apply(session: Session, case: Case, outcome: Outcome, policy: Policy) -> None:

@@ -39,7 +39,8 @@ def fit_manifest(logits: Mapping[str, Floats], val: Dataset, sensitivity: float)
     scores, each = score(manifest, logits)
     flag = np.quantile(scores[flagged, 1:].sum(1), 1 - sensitivity, method="lower")
     # Rounded down to what a report shows, so that the sensitivity is still met.
-    thresholds = Thresholds(flag=np.floor(flag * 1e3) / 1e3, covid19=_covid19_bar(scores, val))
+    flag = max(np.floor(flag * 1e3), 1) / 1e3  # Zero would flag every image.
+    thresholds = Thresholds(flag=flag, covid19=_covid19_bar(scores, val))
     metrics = _metrics(scores, val.labels, "") | {
         "sensitivity": float(np.mean(1 - scores[flagged, 0] >= thresholds.flag)),
         "specificity": float(np.mean(1 - scores[~flagged, 0] < thresholds.flag)),

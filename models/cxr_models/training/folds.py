@@ -10,7 +10,7 @@ import numpy as np
 
 from cxr_models.chest_check import ChestCheck
 from cxr_models.classes import Floats
-from cxr_models.examples import Example, Loader, identified, patient_key
+from cxr_models.examples import Example, Loader, identified, keys_of
 from cxr_models.scoring import score
 from cxr_models.training.dataset import Dataset, read_dataset
 from cxr_models.training.fitting import balanced_accuracy, fit_manifest
@@ -55,7 +55,7 @@ def cross_validate(
         raise TrainingError("cross-validation needs at least 2 folds")
     examples = [replace(identified(example), split="") for example in examples]
     seen = set(options.parent.manifest.seen_patients if options.parent else ())
-    if any(patient_key(example.patient) in seen for example in examples):
+    if seen and any(keys_of(example) & seen for example in examples):
         raise TrainingError("the version to fine-tune has already seen some of these patients")
     hands = deal_patients(examples, folds, options.seed)
     check = ChestCheck(chest_check or (options.parent or ModelVersion.shipped()).graph(CHEST_CHECK))

@@ -10,7 +10,7 @@ import onnx
 
 from cxr_models.architectures.classifier import Classifier
 from cxr_models.classes import Floats
-from cxr_models.examples import patient_key
+from cxr_models.examples import keys_of
 from cxr_models.export.graph import export_classifier
 from cxr_models.export.quantise import quantise
 from cxr_models.runtime import open_graph
@@ -57,7 +57,7 @@ def package(
         for name, graph in float_graphs.items():
             graph_path(folder, name).write_bytes(graph)
         manifest = fit_manifest(served | exact, val, options.sensitivity)
-    seen = {patient_key(case.example.patient) for case in training.cases + val.cases}
+    seen = {key for case in training.cases + val.cases for key in keys_of(case.example)}
     metrics = {
         "quantisation_score_shift": score_shift,
         "quantisation_auc_shift": auc_shift,

@@ -4,13 +4,11 @@ import os
 import random
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from cxr_models.classes import CLASSES
-from cxr_models.examples import Example, Loader, identified, patient_key
+from cxr_models.examples import Example, Loader, keys_of
 from cxr_models.reader import Reader
 from cxr_models.validation import bootstrap
 from cxr_models.validation.cautions import cautions_for
@@ -61,7 +59,7 @@ def validate(
         raise CannotValidate(
             f"the prevalence must be between 0 and 1, as in 0.05, not {prevalence}"
         )
-    keys = {example: _keys(example) for example in examples}
+    keys = {example: keys_of(example) for example in examples}
     seen = _seen(keys, reader)
     unseen = [example for example in examples if example not in seen]
     seen_by_baseline = _patients(_seen(keys, baseline)) if baseline else set()
@@ -130,15 +128,6 @@ def validate(
         cases=[_case(image, name_of) for image in scored],
     )
     return validation.model_copy(update={"cautions": cautions_for(validation)})
-
-
-def _keys(example: Example) -> set[str]:
-    """Its patient's key, and its file's: it may have been trained on before it had an ID."""
-    identities = {example.patient} - {""}
-    with suppress(OSError):  # Loading will say so.
-        if example.path.is_file():
-            identities.add(identified(replace(example, patient="")).patient)
-    return set(map(patient_key, identities))
 
 
 def _seen(keys: Mapping[Example, set[str]], reader: Reader) -> set[Example]:

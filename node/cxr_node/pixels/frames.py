@@ -23,10 +23,10 @@ _ITEM_TAG = b"\xfe\xff\x00\xe0"
 _MULTI_FRAME = "multi-frame image"
 
 
-def decode_frame(dataset: Dataset, layout: Layout) -> Samples:
+def decode_frame(dataset: Dataset, layout: Layout, *, in_full: bool = False) -> Samples:
     """Return the stored words: rows by columns, by samples if there are three.
 
-    A large JPEG 2000 frame comes back at a lower resolution.
+    A large JPEG 2000 frame comes back at a lower resolution, unless asked for `in_full`.
     """
     pixel_data = element(dataset, "PixelData")
     if pixel_data is None or not pixel_data.value:
@@ -43,7 +43,7 @@ def decode_frame(dataset: Dataset, layout: Layout) -> Samples:
     frame = _only_frame(data)
     if syntax == uid.RLELossless:
         return _run_length(frame, layout)
-    return _compressed(codestreams.inspect(frame), layout)
+    return _compressed(codestreams.inspect(frame), layout, in_full)
 
 
 def _is_encapsulated(pixel_data: DataElement | RawDataElement, data: memoryview) -> bool:
@@ -114,11 +114,11 @@ def _run_length(frame: bytes, layout: Layout) -> Samples:
     return _shaped(planes.view(f"<u{width}"), layout, planar=True)
 
 
-def _compressed(stream: codestreams.Codestream, layout: Layout) -> Samples:
+def _compressed(stream: codestreams.Codestream, layout: Layout, in_full: bool) -> Samples:
     shape = (stream.rows, stream.columns, stream.samples)
     if shape != (layout.rows, layout.columns, layout.samples):
         raise Unreadable("compressed pixel data is not of the size that the header says")
-    if stream.spare_levels and layout.is_grey and not layout.signed:
+    if stream.spare_levels and layout.is_grey and not (layout.signed or in_full):
         reduced = codestreams.decode_reduced(stream)
         if stream.precision <= layout.bits_stored:
             return reduced

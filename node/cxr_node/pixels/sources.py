@@ -17,10 +17,10 @@ from cxr_node.reading import TOO_LARGE, read_dataset
 from cxr_node.selection import select
 
 
-def image_of(dataset: Dataset) -> SourceImage:
+def image_of(dataset: Dataset, *, in_full: bool = False) -> SourceImage:
     """Decode and render an image. Raises Declined or Unreadable."""
     layout = Layout.of(dataset)
-    frame = decode_frame(dataset, layout)
+    frame = decode_frame(dataset, layout, in_full=in_full)
     stored = stored_values(frame, layout) if layout.is_grey else _plain(grey_of(frame, dataset))
     notes = list(stored.notes)
     return SourceImage(render(stored, dataset, notes), dataset, tuple(notes))
@@ -30,7 +30,7 @@ def picture_of(dataset: Dataset) -> Picture:
     return image_of(dataset).picture
 
 
-def open_image(path: Path) -> SourceImage:
+def open_image(path: Path, *, in_full: bool = False) -> SourceImage:
     """Open a file by its content, not its name. DICOM has to pass the header rules first.
 
     Raises Declined or Unreadable, and OSError if the file itself cannot be read.
@@ -41,7 +41,7 @@ def open_image(path: Path) -> SourceImage:
     # A DICOM preamble may hold anything, another format's signature included.
     if start[128:] == b"DICM" or not (is_png or start.startswith(picture_files.JPEG_SIGNATURE)):
         select(read_dataset(path, pixels=False))
-        return image_of(read_dataset(path))
+        return image_of(read_dataset(path), in_full=in_full)
     if path.stat().st_size > MAX_OBJECT_BYTES:
         raise Unreadable(TOO_LARGE)
     decode = picture_files.decode_png if is_png else picture_files.decode_jpeg

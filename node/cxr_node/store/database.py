@@ -17,6 +17,12 @@ from cxr_node.settings import Settings
 
 SQLITE_FILE = "cxr-triage.db"
 _TIMEOUT_SECONDS = 10
+_OUTAGES = (
+    exc.OperationalError,
+    exc.InterfaceError,
+    exc.InternalError,  # PostgreSQL as a standby, or when it has ended an idle transaction
+    exc.ProgrammingError,  # PostgreSQL before its first migration, or with a grant missing
+)
 
 
 class Database:
@@ -36,8 +42,7 @@ class Database:
         try:
             with Session(self.engine, expire_on_commit=False) as session:
                 yield session
-        # The last is how PostgreSQL speaks as a standby, or when it has ended an idle transaction.
-        except (exc.OperationalError, exc.InterfaceError, exc.InternalError) as error:
+        except _OUTAGES as error:
             cause = str(error.orig).partition("\n")[0]
             raise Unavailable(f"database: {cause}") from error
         except exc.TimeoutError as error:
