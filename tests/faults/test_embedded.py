@@ -7,6 +7,7 @@ from pathlib import Path
 import imagecodecs
 import pytest
 from pydicom import uid
+from sqlalchemy import update
 
 from cxr_node.status import Status
 from cxr_node.store.tables import Case, Delivery, Job
@@ -94,6 +95,8 @@ def test_cases_whose_files_are_missing_wait_and_hold_up_no_others(site, pacs):
         assert send(site.port, *lost, *others) == [0x0000] * 15
     for case in site.rows()[:12]:
         site.store.spool.path(case.image).unlink()
+    with site.store.db.write() as session:
+        session.execute(update(Job).where(Job.case_id <= 12).values(attempts=50, waits=50))
     with site.process():
         pacs.assert_one_set_each(others)
         assert len(site.rows(Job)) == 12
