@@ -45,6 +45,7 @@ def quantise(graph: onnx.ModelProto, samples: Iterable[Floats], path: Path) -> N
         extra_options={"OpTypesToExcludeOutputQuantization": ["Conv"]},
     )
     quantised = onnx.load(path)
+    _normalise_unrounded(quantised.graph)
     _halve_dense_weights(quantised.graph)
     onnx.save(quantised, path)
 
@@ -57,6 +58,15 @@ def _after_last_convolution(graph: onnx.ModelProto) -> list[str]:
     nodes = list(graph.graph.node)
     last = max(index for index, node in enumerate(nodes) if node.op_type == "Conv")
     return [node.name for node in nodes[last + 1 :]]
+
+
+def _normalise_unrounded(graph: onnx.GraphProto) -> None:
+    """Rounding for one reader reaches them all, and normalising would magnify a faint channel's."""
+    makers = {node.output[0]: node for node in graph.node}
+    for node in graph.node:
+        maker = makers.get(node.input[0]) if node.op_type == "BatchNormalization" else None
+        if maker and maker.op_type == "DequantizeLinear":
+            node.input[0] = makers[maker.input[0]].input[0]
 
 
 def _halve_dense_weights(graph: onnx.GraphProto) -> None:

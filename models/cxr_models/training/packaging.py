@@ -13,6 +13,7 @@ from cxr_models.classes import Floats
 from cxr_models.examples import keys_of
 from cxr_models.export.graph import export_classifier
 from cxr_models.export.quantise import quantise
+from cxr_models.export.rounding import with_rounded_weights
 from cxr_models.runtime import open_graph
 from cxr_models.scoring import score
 from cxr_models.training.dataset import Dataset
@@ -46,7 +47,8 @@ def package(
             samples = [training.cases[case].input(name) for case in chosen]
             onnx.save(export_classifier(models[name], samples[0]), path)
             exact[name], float_graphs[name] = _logits(path, name, val), path.read_bytes()
-            quantise(onnx.load(path), samples, path)
+            rounded = with_rounded_weights(models[name], samples)
+            quantise(export_classifier(rounded, samples[0]), samples, path)
         elif parent:
             shutil.copyfile(parent.graph(name), path)
         served[name] = _logits(path, name, val)
