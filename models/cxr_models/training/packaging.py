@@ -9,8 +9,10 @@ import numpy as np
 import onnx
 
 from cxr_models.architectures.classifier import Classifier
+from cxr_models.architectures.cresnext import CResNeXt
 from cxr_models.classes import Floats
 from cxr_models.examples import keys_of
+from cxr_models.export.equalising import equalised
 from cxr_models.export.graph import export_classifier
 from cxr_models.export.quantise import quantise
 from cxr_models.export.rounding import with_rounded_weights
@@ -47,8 +49,7 @@ def package(
             samples = [training.cases[case].input(name) for case in chosen]
             onnx.save(export_classifier(models[name], samples[0]), path)
             exact[name], float_graphs[name] = _logits(path, name, val), path.read_bytes()
-            rounded = with_rounded_weights(models[name], samples)
-            quantise(export_classifier(rounded, samples[0]), samples, path)
+            _write_8_bit_graph(models[name], samples, path)
         elif parent:
             shutil.copyfile(parent.graph(name), path)
         served[name] = _logits(path, name, val)
@@ -77,6 +78,12 @@ def package(
     }
     progress(Progress("exporting and calibrating", 1))
     return manifest.model_copy(update=facts)
+
+
+def _write_8_bit_graph(model: Classifier, samples: list[Floats], path: Path) -> None:
+    if isinstance(model, CResNeXt):
+        model = equalised(model, samples)
+    quantise(export_classifier(with_rounded_weights(model, samples), samples[0]), samples, path)
 
 
 def _logits(path: Path, name: str, data: Dataset) -> Floats:
