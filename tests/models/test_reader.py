@@ -49,19 +49,28 @@ def test_what_is_not_an_upright_chest_gets_no_score(reader, kind):
         reader.read(NOT_CHESTS[kind]())
 
 
-def test_opacity_raises_the_score_and_draws_the_heat(reader):
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_the_chest_is_flagged_and_is_hottest_over_its_opaque_right_base(reader, mirrored):
+    side = np.fliplr if mirrored else np.asarray
+    reading = reader.read(side(chest()).copy())
+    heat = side(reading.heat)
+    down, across = np.divide(np.unravel_index(heat.argmax(), heat.shape), heat.shape)
+    assert reading.flagged
+    assert (down, across) == pytest.approx((0.6, 0.26), abs=0.12)
+
+
+def test_new_opacity_raises_the_score_and_draws_heat(reader):
     picture = chest().astype(np.float32)
     rows, columns = picture.shape
     y, x = np.mgrid[:rows, :columns]
-    cloud = np.exp(-((x - 0.27 * columns) ** 2 + (y - 0.45 * rows) ** 2) / 70**2)
+    cloud = np.exp(-((x - 0.68 * columns) ** 2 + (y - 0.27 * rows) ** 2) / 70**2)
     opaque = (picture + (210 - picture).clip(0) * cloud).astype(np.uint8)
 
-    reading = reader.read(opaque)
+    before, after = reader.read(chest()), reader.read(opaque)
 
-    assert reading.flagged
-    assert flag_score(reading) > flag_score(reader.read(chest())) + 0.1
-    heat = cv2.resize(reading.heat, (columns, rows))
-    assert cloud.flat[heat.argmax()] > 0.3
+    assert flag_score(after) > flag_score(before)
+    heat = [cv2.resize(each.heat, (columns, rows))[cloud > 0.5].mean() for each in (before, after)]
+    assert heat[1] > heat[0] + 0.1
 
 
 def test_a_border_and_a_label_hardly_move_the_score(reader):

@@ -6,18 +6,19 @@ import numpy as np
 import pytest
 import torch
 
+from cxr_models.chest_check import ChestCheck
 from cxr_models.classes import MODEL_NAMES
 from cxr_models.export.restore import restore
 from cxr_models.label_files import read_examples
 from cxr_models.reader import Reader
 from cxr_models.runtime import open_graph
 from cxr_models.training import packaging, pretrained
-from cxr_models.training.dataset import Case, Dataset
+from cxr_models.training.dataset import Case, Dataset, read_dataset
 from cxr_models.training.fitting import fit_manifest
-from cxr_models.training.options import Recipe, TrainingError, TrainingOptions
+from cxr_models.training.options import Recipe, TrainingError, TrainingOptions, no_progress
 from cxr_models.training.pipeline import train
 from cxr_models.validation import CannotValidate, validate
-from cxr_models.version import InvalidVersion, ModelVersion
+from cxr_models.version import CHEST_CHECK, InvalidVersion, ModelVersion
 from cxr_worker.datasets import load_picture
 from tests.support.cohort import patient
 from tests.support.node import cli
@@ -95,8 +96,8 @@ def test_weights_stay_float_when_quantising_would_move_the_scores(folder, tmp_pa
 @pytest.mark.parametrize("name", MODEL_NAMES)
 def test_fine_tuning_starts_from_the_model_that_is_served(name, folder):
     shipped = ModelVersion.shipped()
-    grey = cv2.resize(load_picture(folder / "pneumonia" / "1.png"), (160, 160)) / 255
-    image = Case(None, 1, False, np.array([grey, np.ones_like(grey)], np.float16)).input(name)[None]
+    check, examples = ChestCheck(shipped.graph(CHEST_CHECK)), read_examples(folder)[-1:]
+    image = read_dataset(examples, load_picture, check, 3, no_progress).cases[0].input(name)[None]
     served = torch.from_numpy(open_graph(shipped.graph(name))(image)["logits"])
     restored = restore(shipped, name)(torch.from_numpy(image))
     torch.testing.assert_close(restored.softmax(1), served.softmax(1), atol=0.05, rtol=0)
