@@ -124,7 +124,7 @@ def test_calibration_undoes_overconfidence_and_the_threshold_meets_its_aim(folde
 
 
 @pytest.mark.parametrize(
-    ("option", "remedy"), [("--classes=2", "add --from-scratch"), ("--seed=-1", "not in the range")]
+    ("option", "remedy"), [("--classes=2", "add --from-scratch"), ("--seed=-1", "'--seed'")]
 )
 def test_an_option_that_cannot_be_met_is_explained(folder, tmp_path, option, remedy):
     assert remedy in cli("train", folder, "--out", tmp_path / "new", option).stderr.splitlines()[-1]

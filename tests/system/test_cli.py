@@ -93,6 +93,11 @@ def test_a_blank_reason_is_refused():
     assert "--reason': is empty" in cli("models", "rollback", "--reason", " ").stderr
 
 
+def test_a_database_that_no_node_has_used_is_named(site, postgresql):
+    site.configure(database_url=postgresql.new_database())
+    assert_one_line_naming(site.cli("audit", "verify"), "does not exist")
+
+
 def test_a_missing_certificate_is_named(site):
     site.configure(listener={"tls": {"certificate": site.folder / "absent.pem"}})
     assert_one_line_naming(site.cli("listen"), "absent.pem")

@@ -17,12 +17,7 @@ from cxr_node.settings import Settings
 
 SQLITE_FILE = "cxr-triage.db"
 _TIMEOUT_SECONDS = 10
-_OUTAGES = (
-    exc.OperationalError,
-    exc.InterfaceError,
-    exc.InternalError,  # PostgreSQL as a standby, or when it has ended an idle transaction
-    exc.ProgrammingError,  # PostgreSQL before its first migration, or with a grant missing
-)
+_NOT_SET_UP = ("42P01", "42501")  # PostgreSQL's codes for a missing table and a missing grant
 
 
 class Database:
@@ -42,9 +37,13 @@ class Database:
         try:
             with Session(self.engine, expire_on_commit=False) as session:
                 yield session
-        except _OUTAGES as error:
-            cause = str(error.orig).partition("\n")[0]
-            raise Unavailable(f"database: {cause}") from error
+        # The last is how PostgreSQL speaks as a standby, or when it has ended an idle transaction.
+        except (exc.OperationalError, exc.InterfaceError, exc.InternalError) as error:
+            raise Unavailable(f"database: {_cause(error)}") from error
+        except exc.ProgrammingError as error:
+            if getattr(error.orig, "sqlstate", None) not in _NOT_SET_UP:
+                raise
+            raise Unavailable(f"database: {_cause(error)}") from error
         except exc.TimeoutError as error:
             raise Unavailable("database: every connection is busy") from error
 
@@ -75,8 +74,11 @@ class Database:
         except CommandError as error:
             raise SetupError(f"the database is from a later release: {error}") from error
         except exc.DatabaseError as error:
-            cause = str(error.orig).partition("\n")[0]
-            raise SetupError(f"cannot use the database: {cause}") from error
+            raise SetupError(f"cannot use the database: {_cause(error)}") from error
+
+
+def _cause(error: exc.DBAPIError) -> str:
+    return str(error.orig).partition("\n")[0]
 
 
 def _url(settings: Settings) -> URL:
