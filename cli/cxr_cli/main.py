@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, which keeps start-up short."""
 
+import os
 import sys
 
 import typer
@@ -35,6 +36,9 @@ app.add_typer(audit.app, name="audit")
 
 
 def main() -> None:
+    # Their arrays are small, and their idle threads would spin on the cores that the models need.
+    for pool in ("OPENCV_FOR_THREADS_NUM", "OPENBLAS_NUM_THREADS"):
+        os.environ.setdefault(pool, "1")
     try:
         app(prog_name="cxr-triage")
     except (SetupError, Unavailable) as error:
