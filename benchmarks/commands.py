@@ -9,8 +9,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.studies import Studies
 from benchmarks.timing import milliseconds
+from tests.support.cohort import write_cohort
 from tests.support.node import PROGRAM, cli
 
 _IMAGES = 300
@@ -37,17 +37,12 @@ def report_rate(name: str, *arguments: str | Path) -> None:
 def main() -> None:
     print(f"--help: {milliseconds(lambda: cli('--help'), 5):.0f} ms")
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name) / "images"
-        folder.mkdir()
-        studies = Studies(folder, 1024)
-        paths = [studies.write() for _ in range(_IMAGES)]
-        waits = sorted(first_line("analyse", "--json", paths[0]) for _ in range(5))
+        folder = write_cohort(Path(name) / "images", range(_IMAGES))
+        first = next(folder.rglob("*.dcm"))
+        waits = sorted(first_line("analyse", "--json", first) for _ in range(5))
         print(f"analyse, first result: {waits[2]:.2f} s")
         report_rate("analyse", "analyse", "--json", folder)
-        labels = Path(name) / "labels.csv"
-        rows = (f"{path},{'pneumonia' if n % 2 else 'normal'},P{n}" for n, path in enumerate(paths))
-        labels.write_text("\n".join(["path,label,patient", *rows]))
-        report_rate("validate", "validate", labels, "--out", Path(name) / "report")
+        report_rate("validate", "validate", folder, "--out", Path(name) / "report")
 
 
 if __name__ == "__main__":
