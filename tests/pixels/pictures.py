@@ -19,3 +19,7 @@ def assert_shows(picture, pixels=CHEST, within=0.5):
     assert picture.dtype == np.uint8
     assert picture.shape == pixels.shape
     assert np.abs(picture - pixels / 4095 * 255).mean() <= within
+
+
+def picture_of(dataset):
+    return image_of(dataset).picture

@@ -11,8 +11,7 @@ from pydicom.dataset import Dataset
 from pydicom.pixels import apply_modality_lut, apply_windowing
 
 from cxr_node.errors import Declined, Unreadable
-from cxr_node.pixels import picture_of
-from tests.pixels.pictures import CHEST, NO_WINDOW, assert_shows, rendered
+from tests.pixels.pictures import CHEST, NO_WINDOW, assert_shows, picture_of, rendered
 from tests.support.radiographs import chest_pixels, encapsulated, radiograph
 
 RAMP = np.arange(4096)

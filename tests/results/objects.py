@@ -7,8 +7,8 @@ import tempfile
 import pydicom
 
 from cxr_node.header import read_dataset
-from cxr_node.pixels import picture_of
 from cxr_node.results import ResultKind, build_not_analysed, build_result
+from tests.pixels.pictures import picture_of
 from tests.support.programs import require
 from tests.support.radiographs import chest_pixels, file_bytes, radiograph
 from tests.support.verdicts import verdict

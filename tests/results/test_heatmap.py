@@ -4,9 +4,9 @@ import cv2
 import numpy as np
 import pytest
 
-from cxr_node.pixels import picture_of
 from cxr_node.results import ResultKind, build_result, draw_heatmap
 from cxr_node.results.drawing import FOOTER, HEADER
+from tests.pixels.pictures import picture_of
 from tests.results.objects import parsed, received
 from tests.support.radiographs import radiograph
 from tests.support.verdicts import HOT_SPOT, SCORES, verdict

@@ -21,8 +21,8 @@ import pydicom
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
-from cxr_node.pixels import picture_of
 from cxr_node.results import ResultKind, build_not_analysed, build_result
+from tests.pixels.pictures import picture_of
 from tests.support.node import cli
 from tests.support.orthanc import DICOMWEB_PLUGIN, Orthanc
 from tests.support.processes import ROOT, wait_until

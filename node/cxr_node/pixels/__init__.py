@@ -1,6 +1,6 @@
 """From a file's pixels, however encoded, to the one picture that a radiologist would see."""
 
 from cxr_node.pixels.picture import Picture, SourceImage
-from cxr_node.pixels.sources import image_of, open_image, picture_of
+from cxr_node.pixels.sources import image_of, open_image
 
-__all__ = ["Picture", "SourceImage", "image_of", "open_image", "picture_of"]
+__all__ = ["Picture", "SourceImage", "image_of", "open_image"]

@@ -11,7 +11,7 @@ from cxr_node.pixels.colour import grey_of
 from cxr_node.pixels.display import render
 from cxr_node.pixels.frames import decode_frame
 from cxr_node.pixels.layout import Layout
-from cxr_node.pixels.picture import Picture, Samples, SourceImage
+from cxr_node.pixels.picture import Samples, SourceImage
 from cxr_node.pixels.stored_values import BitField, StoredValues, stored_values
 from cxr_node.reading import TOO_LARGE, read_dataset
 from cxr_node.selection import select
@@ -24,10 +24,6 @@ def image_of(dataset: Dataset, *, in_full: bool = False) -> SourceImage:
     stored = stored_values(frame, layout) if layout.is_grey else _plain(grey_of(frame, dataset))
     notes = list(stored.notes)
     return SourceImage(render(stored, dataset, notes), dataset, tuple(notes))
-
-
-def picture_of(dataset: Dataset) -> Picture:
-    return image_of(dataset).picture
 
 
 def open_image(path: Path, *, in_full: bool = False) -> SourceImage:
