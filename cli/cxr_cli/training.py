@@ -60,7 +60,7 @@ def train(
         int | None, typer.Option(min=2, help="Cross-validate from scratch, and keep no version.")
     ] = None,
     pretrained: Annotated[
-        bool, typer.Option(help="From scratch, download ImageNet weights to start on.")
+        bool, typer.Option(help="From scratch, download pretrained weights and use teachers.")
     ] = True,
     sensitivity: Annotated[
         float, typer.Option(min=0.5, max=1, help="What the flag threshold aims at.")

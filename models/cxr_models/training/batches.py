@@ -24,33 +24,28 @@ class Batch:
     cases: Tensor  #: indices into the dataset
     affines: Tensor  #: how each was moved
     painted: Tensor  #: a normal chest given synthetic opacity, and labelled pneumonia
+    blended: Tensor
 
     def to(self, device: torch.device) -> "Batch":
         return Batch(**{name: tensor.to(device) for name, tensor in vars(self).items()})
-
-
-def draw_chances(data: Dataset) -> NDArray[np.float64]:
-    """Small groups of one source and class are drawn more than their share, and children less."""
-    keys = np.char.add(data.sources, (data.labels > 0).astype(str))
-    _, group, sizes = np.unique(keys, return_inverse=True, return_counts=True)
-    weights = np.maximum(sizes[group], 100) ** -0.25 * np.where(data.children, 0.5, 1)
-    return np.asarray(weights / weights.sum())
 
 
 class Batches:
     def __init__(self, data: Dataset, name: str, plan: Plan, seed: int) -> None:
         self._data, self._name, self._plan = data, name, plan
         self._seed = [seed % 2**32, *name.encode()]
-        self._size = min(plan.batch, len(data))
-        self.per_epoch = len(data) // self._size
-        self._chances = draw_chances(data) if plan.robust else np.full(len(data), 1 / len(data))
+        self._draws = int((~data.blended).sum())  # Blends make an epoch no longer.
+        self._size = min(plan.batch, self._draws)
+        self.per_epoch = self._draws // self._size
+        self._chances = data.chances if plan.robust else np.full(len(data), 1 / len(data))
 
     def at(self, step: int, side: int) -> Batch:
         epoch, place = divmod(step, self.per_epoch)
         cases = self._order(epoch)[place * self._size :][: self._size]
         rng = np.random.default_rng([*self._seed, epoch, place + 1])
         painted = (rng.random(len(cases)) < _PAINTED_SHARE) & (self._data.labels[cases] == 0)
-        painted &= self._plan.robust
+        blended = self._data.blended[cases]
+        painted &= ~blended & self._plan.robust
         fields, affines = zip(
             *(self._augment(*drawn, rng) for drawn in zip(cases, painted, strict=True)), strict=True
         )
@@ -61,12 +56,13 @@ class Batches:
             cases=torch.from_numpy(cases),
             affines=torch.from_numpy(np.stack(affines)),
             painted=torch.from_numpy(painted),
+            blended=torch.from_numpy(blended),
         )
 
     def _order(self, epoch: int) -> NDArray[np.intp]:
         """Systematic sampling: each case appears within one of its expected number of times."""
         rng = np.random.default_rng([*self._seed, epoch, 0])
-        points = (np.arange(len(self._data)) + rng.random()) / len(self._data)
+        points = (np.arange(self._draws) + rng.random()) / self._draws
         return rng.permutation(np.searchsorted(self._chances.cumsum()[:-1], points))
 
     def _augment(self, case: int, painted: bool, rng: Generator) -> tuple[Floats, Floats]:

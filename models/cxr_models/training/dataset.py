@@ -23,6 +23,7 @@ class Case:
     child: bool
     #: Grey and lungs, at half precision: 100 kB a case.
     planes: NDArray[np.float16]
+    blended: bool = False  #: with another case, so that its label no longer holds
 
     def field(self) -> tuple[Floats, Floats]:
         grey, lungs = self.planes.astype(np.float32)
@@ -57,11 +58,30 @@ class Dataset:
         return np.array([case.child for case in self.cases], np.bool_)
 
     @cached_property
+    def blended(self) -> NDArray[np.bool_]:
+        return np.array([case.blended for case in self.cases], np.bool_)
+
+    @cached_property
+    def chances(self) -> NDArray[np.float64]:
+        """Of being drawn: more for small groups of one source and class, and less for children.
+
+        Blends, if there are any, share half.
+        """
+        real = ~self.blended
+        keys = np.char.add(self.sources[real], (self.labels[real] > 0).astype(str))
+        _, group, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+        weights = np.maximum(sizes[group], 100) ** -0.25 * np.where(self.children[real], 0.5, 1)
+        chances = np.full(len(self), weights.sum() / max(1, self.blended.sum()))
+        chances[real] = weights
+        return np.asarray(chances / chances.sum())
+
+    @cached_property
     def fingerprint(self) -> str:
-        """A digest of the pixels, labels and patients, wherever the files lie."""
+        """A digest of all that training knows of the cases, wherever the files lie."""
         digest = hashlib.sha256()
         for case in self.cases:
-            digest.update(case.planes.tobytes() + f"{case.label} {case.example.patient}\n".encode())
+            facts = case.label, case.child, case.example.patient, case.example.source
+            digest.update(case.planes.tobytes() + ascii(facts).encode())
         return digest.hexdigest()
 
 

@@ -61,7 +61,7 @@ class Loop:
     def __init__(self, objective: Objective, job: Job, device: torch.device) -> None:
         objective.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._objective, self._job, self._device = objective, job, device
-        self._optimisers = Optimisers(objective, job.plan)
+        self._optimisers = Optimisers(objective, job.plan, objective.model.paces)
         self._batches = Batches(job.train, job.name, job.plan, job.seed)
         self._position = _Position()
         self._best: dict[str, Tensor] = {}
@@ -101,9 +101,11 @@ class Loop:
         self._objective.eval()
 
     def _done(self, step: int) -> float:
-        if self._job.seconds:
-            return min(1.0, self._position.seconds / self._job.seconds)
-        return min(1.0, step / (self._job.plan.epochs * self._batches.per_epoch))
+        job = self._job
+        done = step / (job.plan.epochs * self._batches.per_epoch)
+        if job.seconds:
+            done = max(self._position.seconds / job.seconds, done if job.plan.capped else 0)
+        return min(1.0, done)
 
     def _step(self, batch: Batch) -> float:
         at, plan = self._position, self._job.plan

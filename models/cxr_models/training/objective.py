@@ -1,7 +1,5 @@
 """What training minimises."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -9,19 +7,14 @@ from torch.nn import functional
 from cxr_models.architectures.classifier import Classifier
 from cxr_models.training.batches import Batch
 from cxr_models.training.devices import mixed_precision
+from cxr_models.training.lessons import Lessons
 from cxr_models.training.recipes import Plan
 
 _SUBTYPE_WEIGHT = 0.4
-_TEACHER_SHARE = 0.7
+_TEACHER_SHARE = 0.8
 _MAP_WEIGHT = 2.0
-
-
-@dataclass(frozen=True)
-class Lessons:
-    """What a teacher made of each unaugmented training case."""
-
-    logits: Tensor
-    maps: Tensor  #: [cases, channels, height, width]
+#: Softening both sides lets the teachers' surer answers count, and not only their doubts.
+_TEMPERATURE = 2.0
 
 
 def flag_odds(logits: Tensor) -> Tensor:
@@ -47,28 +40,25 @@ class Objective(nn.Module):
             return functional.cross_entropy(
                 logits, batch.labels, label_smoothing=self._plan.smoothing
             )
-        # Painted opacity is pneumonia of no stated cause, and the teacher never saw it.
-        real = (~batch.painted).float()
-        sick = (batch.labels > 0).float()
+        # Painted opacity is pneumonia of no stated cause, and is in no lesson.
+        unpainted, sick = (~batch.painted).float(), (batch.labels > 0).float()
         cause = functional.one_hot(batch.labels, logits.shape[1])[:, 1:].float()
-        loss = _binary_loss(flag_odds(logits), sick)
-        extra = torch.zeros_like(loss)
+        loss = _loss(logits, sick, cause, sick * unpainted)
         if self._lessons:
             taught = self._lessons.logits[batch.cases.cpu()].to(logits.device)
-            loss = loss.lerp(
-                _binary_loss(flag_odds(logits), flag_odds(taught).sigmoid()), _TEACHER_SHARE * real
+            odds = flag_odds(taught)
+            imitation = _TEMPERATURE**2 * _loss(
+                logits / _TEMPERATURE,
+                (odds / _TEMPERATURE).sigmoid(),
+                (taught[:, 1:] / _TEMPERATURE).softmax(1),
+                odds.sigmoid(),
             )
-            cause = cause.lerp(taught[:, 1:].softmax(1), 0.5)
-            extra += _MAP_WEIGHT * self._map_error(last_map, self._lessons, batch)
-        extra += (
-            _SUBTYPE_WEIGHT
-            * sick
-            * functional.cross_entropy(logits[:, 1:], cause, reduction="none")
-        )
-        return (loss + extra * real).mean()
+            loss = loss.lerp(imitation, torch.where(batch.blended, 1, _TEACHER_SHARE * unpainted))
+            loss += _MAP_WEIGHT * unpainted * self._map_error(last_map, self._lessons, batch)
+        return loss.mean()
 
     def _map_error(self, last_map: Tensor, lessons: Lessons, batch: Batch) -> Tensor:
-        """Every cell must predict the teacher's features there, whatever style it was shown in."""
+        """Every cell must predict the teachers' features there, whatever style it was shown in."""
         grid = functional.affine_grid(batch.affines, list(last_map.shape), align_corners=False)
         maps = lessons.maps[batch.cases.cpu()].to(last_map.device, torch.float32)
         target = functional.grid_sample(maps, grid, padding_mode="border", align_corners=False)
@@ -76,5 +66,7 @@ class Objective(nn.Module):
         return error
 
 
-def _binary_loss(odds: Tensor, truth: Tensor) -> Tensor:
-    return functional.binary_cross_entropy_with_logits(odds, truth, reduction="none")
+def _loss(logits: Tensor, sick: Tensor, cause: Tensor, cause_matters: Tensor) -> Tensor:
+    flag = functional.binary_cross_entropy_with_logits(flag_odds(logits), sick, reduction="none")
+    subtype = functional.cross_entropy(logits[:, 1:], cause, reduction="none")
+    return flag + _SUBTYPE_WEIGHT * cause_matters * subtype

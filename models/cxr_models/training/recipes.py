@@ -6,8 +6,6 @@ from enum import Enum, auto
 from cxr_models.preprocessing import INPUT_SIDES
 from cxr_models.training.options import Recipe, TrainingOptions
 
-TEACHER = "teacher"
-
 
 class Optimiser(Enum):
     ADAM = auto()
@@ -47,20 +45,27 @@ class Plan:
     l2: float = 0
     smoothing: float = 0
     time_share: float = 1
+    capped: bool = False  #: whether it stops at `epochs`, however long a run is asked for
 
     def side(self, done: float) -> int:
         return [side for start, side in self.sides if start <= done][-1]
 
 
-# Small inputs first: they cost a quarter as much, and most of what is learnt carries over.
+# Trained for long, a teacher learns the sources and the wrong labels by heart.
+_TEACHERS = {
+    "resnet teacher": Plan(18, 24, 4e-4, ((0, 128), (0.3, 160)), time_share=9, capped=True),
+    "brief resnet teacher": Plan(5, 24, 4e-4, ((0, 160),), time_share=3, capped=True),
+    "convnext teacher": Plan(5, 24, 2e-4, ((0, 160),), time_share=6, capped=True),
+    "dinov2 teacher": Plan(6, 24, 1e-4, ((0, 168),), time_share=7, capped=True),
+}
+# Small inputs first: they cost a fraction as much, and most of what is learnt carries over.
 _DEFAULT = {
-    TEACHER: Plan(12, 24, 4e-4, ((0, 128), (0.3, 160)), time_share=12),
-    "cresnext": Plan(14, 24, 8e-4, ((0, 128), (0.35, 192), (0.65, 256)), time_share=24),
-    "twoscale": Plan(14, 32, 2e-3, ((0, 160), (0.4, 224)), Optimiser.MUON, time_share=11),
+    "cresnext": Plan(30, 24, 6e-4, ((0, 160), (0.3, 192), (0.6, 256)), time_share=36),
+    "twoscale": Plan(30, 32, 1.5e-3, ((0, 224),), Optimiser.MUON, time_share=20),
     "focuscovid": Plan(
-        14, 16, 2e-3, ((0, 96), (0.35, 160), (0.6, 224)), Optimiser.MUON, time_share=18
+        30, 16, 1.5e-3, ((0, 128), (0.25, 160), (0.6, 224)), Optimiser.MUON, time_share=32
     ),
-    "inasnet": Plan(14, 24, 3e-3, ((0, 128), (0.4, 224)), Optimiser.MUON, time_share=13),
+    "inasnet": Plan(30, 24, 2.5e-3, ((0, 160), (0.5, 224)), Optimiser.MUON, time_share=24),
 }
 
 
@@ -77,6 +82,14 @@ def _paper(name: str) -> Plan:
 
 def plans(options: TrainingOptions) -> dict[str, Plan]:
     """What to train, in order."""
+    chosen = _plans(options)
+    for name, plan in chosen.items():
+        epochs = options.epochs or plan.epochs
+        chosen[name] = replace(plan, epochs=min(epochs, plan.epochs) if plan.capped else epochs)
+    return chosen
+
+
+def _plans(options: TrainingOptions) -> dict[str, Plan]:
     if options.recipe == Recipe.PAPER:
         return {name: _paper(name) for name in options.models}
     if options.parent:
@@ -84,5 +97,5 @@ def plans(options: TrainingOptions) -> dict[str, Plan]:
             name: Plan(5, 16, 1e-3, ((0, INPUT_SIDES[name]),), Optimiser.RELATIVE_ADAM)
             for name in options.models
         }
-    names = (TEACHER, *options.models) if options.pretrained else options.models
-    return {name: _DEFAULT[name] for name in names}
+    teachers = _TEACHERS if options.pretrained else {}
+    return teachers | {name: _DEFAULT[name] for name in options.models}
