@@ -53,7 +53,7 @@ def _about_the_results(validation: Validation) -> Iterator[str]:
                 "aimed for."
             )
     hidden = validation.shortcut.lungs_hidden.auc if validation.shortcut else None
-    if hidden and (hidden.value if hidden.low is None else hidden.low) > _SHORTCUT_AUC:
+    if hidden and hidden.value > _SHORTCUT_AUC and (hidden.low is None or hidden.low > 0.5):
         yield (
             f"With the lungs hidden the AUC is still {hidden.value:.2f}, so something other than "
             "their appearance separates the classes in this set."

@@ -72,7 +72,7 @@ def read_all(
 ) -> tuple[list[Scored], list[Omitted]]:
     """`progress` is called on this thread, and an exception from it abandons the rest."""
     scored, omitted = [], []
-    pool = ThreadPoolExecutor(cpu_count(), thread_name_prefix="validate")
+    pool = ThreadPoolExecutor(cpu_count() + 1, thread_name_prefix="validate")
     try:
         for done, result in enumerate(pool.map(lambda t: _read(t, load, reader), tasks), start=1):
             if isinstance(result, Scored):

@@ -36,8 +36,8 @@ from cxr_models.validation.results import (
 
 _SUBGROUPS = ("source", "view", "age_group", "sex")
 _MISSES_OF_A_KIND = 6
-#: The probe reads an image a second time, so a large set is sampled.
-_PROBED_OF_A_CLASS = 300
+#: The probe reads an image a second time, so it takes a tenth of each class, within these bounds.
+_FEWEST_PROBED, _MOST_PROBED = 50, 300
 
 
 def validate(
@@ -145,7 +145,7 @@ def _sample_for_probe(examples: Sequence[Example]) -> set[Example]:
     chosen: set[Example] = set()
     for label in CLASSES:
         labelled = [example for example in examples if example.label == label]
-        count = min(len(labelled), _PROBED_OF_A_CLASS)
+        count = min(len(labelled), max(_FEWEST_PROBED, len(labelled) // 10), _MOST_PROBED)
         chosen.update(random.Random(bootstrap.SEED).sample(labelled, count))
     return chosen
 
