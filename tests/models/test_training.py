@@ -12,6 +12,7 @@ from cxr_models.export.restore import restore
 from cxr_models.label_files import read_examples
 from cxr_models.reader import Reader
 from cxr_models.runtime import open_graph
+from cxr_models.scoring import score
 from cxr_models.training import packaging, pretrained
 from cxr_models.training.dataset import Case, Dataset, read_dataset
 from cxr_models.training.fitting import fit_manifest
@@ -121,6 +122,19 @@ def test_calibration_undoes_overconfidence_and_the_threshold_meets_its_aim(folde
     assert manifest.calibration["cresnext"].bias[0] == pytest.approx(-3 / 4, abs=0.15)
     assert manifest.ensemble_weights["cresnext"] > 0.8
     assert 0.9 <= manifest.metrics["sensitivity"] < 0.905
+
+
+def test_easy_children_do_not_hide_missed_adults(folder):
+    labels, child = np.tile([0, 1], 500), np.arange(1000) < 500
+    odds = np.random.default_rng(0).normal(labels * np.where(child, 8, 1.5))
+    example = read_examples(folder)[0]
+    val = Dataset(tuple(Case(example, *facts, None) for facts in zip(labels, child, strict=True)))
+    logits = {"inasnet": np.column_stack([0 * odds, odds])}
+
+    manifest = fit_manifest(logits, val, sensitivity=0.9)
+
+    flagged = 1 - score(manifest, logits)[0][:, 0] >= manifest.thresholds.flag
+    assert 0.9 <= flagged[(labels == 1) & ~child].mean() < 0.92
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from cxr_models.version import Calibration, Manifest, Thresholds
 _EQUAL_WEIGHTS_PRIOR = 5.0
 #: With fewer adults who do not have COVID-19, its specificity is unknown and it is never named.
 _MIN_WITHOUT_COVID19 = 30
+_MIN_SICK_OF_AN_AGE = 30
 
 
 def fit_manifest(logits: Mapping[str, Floats], val: Dataset, sensitivity: float) -> Manifest:
@@ -37,10 +38,9 @@ def fit_manifest(logits: Mapping[str, Floats], val: Dataset, sensitivity: float)
         thresholds=Thresholds(flag=0.5, covid19=1),
     )
     scores, each = score(manifest, logits)
-    flag = np.quantile(scores[flagged, 1:].sum(1), 1 - sensitivity, method="lower")
-    # Rounded down to what a report shows, so that the sensitivity is still met.
-    flag = max(np.floor(flag * 1e3), 1) / 1e3  # Zero would flag every image.
-    thresholds = Thresholds(flag=flag, covid19=_covid19_bar(scores, val))
+    thresholds = Thresholds(
+        flag=_flag_bar(scores, val, sensitivity), covid19=_covid19_bar(scores, val)
+    )
     metrics = _metrics(scores, val.labels, "") | {
         "sensitivity": float(np.mean(1 - scores[flagged, 0] >= thresholds.flag)),
         "specificity": float(np.mean(1 - scores[~flagged, 0] < thresholds.flag)),
@@ -69,6 +69,16 @@ def _line(odds: Floats, truth: NDArray[np.bool_]) -> tuple[float, float]:
         np.zeros(2),
     ).x
     return float(np.exp(log_scale)), float(bias)
+
+
+def _flag_bar(scores: Floats, val: Dataset, sensitivity: float) -> float:
+    """Adults and children must each reach the aim, or the easier group would hide the other."""
+    sick = val.labels > 0
+    ages = [sick & val.children, sick & ~val.children]
+    groups = [sick, *(group for group in ages if group.sum() >= _MIN_SICK_OF_AN_AGE)]
+    bar = min(np.quantile(scores[g, 1:].sum(1), 1 - sensitivity, method="lower") for g in groups)
+    # Rounded down to what a report shows, so that the sensitivity is still met.
+    return float(max(np.floor(bar * 1e3), 1) / 1e3)  # Zero would flag every image.
 
 
 def _covid19_bar(scores: Floats, val: Dataset) -> float:
