@@ -21,7 +21,7 @@ from cxr_node.threads import Loop, backoff
 
 log = logging.getLogger(__name__)
 
-_LINGER_SECONDS = 3  # An open association spares the next result a handshake, but polls.
+_LINGER_SECONDS = 3  # An open association spares the next result a handshake, but takes a slot.
 _LONGEST_RETRY_SECONDS = 10
 _LONGEST_RETRY_IF_REJECTED_SECONDS = 900
 

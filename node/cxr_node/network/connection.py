@@ -7,6 +7,7 @@ from pydicom.uid import UID
 from pynetdicom import AE, _config, evt
 
 from cxr_node.equipment import IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION_NAME
+from cxr_node.network.waking import wake_on_work
 
 MAX_PDU_BYTES = 1 << 20
 # Some senders ignore the announced maximum, so there is room above it before we hang up.
@@ -25,7 +26,8 @@ def application_entity(title: str, timeout: float) -> AE:
 
 
 def tune(event: evt.Event) -> None:
-    """Handle EVT_CONN_OPEN: no Nagle delay, a deadline on each read and write, and large reads."""
+    """Handle EVT_CONN_OPEN: no delay, a deadline on each read and write, and large reads."""
+    wake_on_work(event.assoc)
     transport: Any = event.assoc.dul.socket
     connection: socket.socket = transport.socket
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
