@@ -6,6 +6,7 @@ import sys
 import typer
 
 from cxr_cli import analyse, audit, backfill, models, run, trainer, training, users, validation
+from cxr_cli.memory import reuse_large_buffers
 from cxr_node.faults import SetupError, Unavailable
 
 app = typer.Typer(
@@ -39,6 +40,7 @@ def main() -> None:
     # Their arrays are small, and their idle threads would spin on the cores that the models need.
     for pool in ("OPENCV_FOR_THREADS_NUM", "OPENBLAS_NUM_THREADS"):
         os.environ.setdefault(pool, "1")
+    reuse_large_buffers()
     try:
         app(prog_name="cxr-triage")
     except (SetupError, Unavailable) as error:

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import sys
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +23,7 @@ _CORES = os.cpu_count() or 1
 _THREADS_EACH = max(1, _CORES // 2)
 # OpenVINO deadlocks the process if two threads make its first inference at once.
 _FIRST_RUN = threading.Lock()
+_SLOWEST_FIRST = ("cresnext", "focuscovid", "inasnet", "twoscale")  # So that cores finish together.
 
 
 @dataclass(frozen=True)
@@ -99,12 +101,20 @@ class LocalNetworks:
     """A version's models in this process."""
 
     def __init__(self, version: ModelVersion) -> None:
-        names = version.manifest.models
-        with ThreadPoolExecutor() as pool:
+        # INASNET's many small layers take as long to compile as the other three together.
+        names = sorted(version.manifest.models, key=lambda name: name != "inasnet")
+        with ThreadPoolExecutor(_CORES) as pool:
             graphs = pool.map(open_graph, map(version.graph, names))
             self._graphs = dict(zip(names, graphs, strict=True))
-        self._pool = ThreadPoolExecutor(_CORES, "inference")
+        self._pool = ThreadPoolExecutor(_CORES, "inference", _give_way)
 
     def run(self, inputs: Mapping[str, Floats]) -> Mapping[str, NetworkOutput]:
-        running = {name: self._pool.submit(self._graphs[name], inputs[name]) for name in inputs}
-        return {name: NetworkOutput(**future.result()) for name, future in running.items()}
+        order = sorted(inputs, key=_SLOWEST_FIRST.index)
+        running = {name: self._pool.submit(self._graphs[name], inputs[name]) for name in order}
+        return {name: NetworkOutput(**running[name].result()) for name in inputs}
+
+
+def _give_way() -> None:
+    """A thread that waits for a core while it holds the interpreter's lock stalls the rest."""
+    if sys.platform == "linux":  # Elsewhere, priority belongs to the whole process.
+        os.nice(10)

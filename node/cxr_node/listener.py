@@ -43,6 +43,7 @@ def listening(node: Settings, store: Store, wake: Callable[[], None]) -> Iterato
     handlers: list[Any] = [
         (evt.EVT_CONN_OPEN, tune),
         (evt.EVT_CONN_OPEN, _stream_to_spool, [store]),
+        (evt.EVT_CONN_OPEN, negotiation.remember_requests),
         (evt.EVT_CONN_CLOSE, _discard_unfinished),
         (evt.EVT_REQUESTED, negotiation.support_proposed_classes),
         (evt.EVT_SOP_COMMON, negotiation.treat_unknown_classes_as_storage),

@@ -6,7 +6,6 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
-from datetime import timedelta
 
 from sqlalchemy.exc import IntegrityError
 
@@ -18,7 +17,7 @@ from cxr_node.settings import Settings
 from cxr_node.status import Status
 from cxr_node.store import Store, audit, policies
 from cxr_node.store.leases import Leases, release, still_held
-from cxr_node.store.tables import Case, Job, Policy, now
+from cxr_node.store.tables import Case, Job, Policy
 from cxr_node.threads import backoff
 from cxr_worker import case_records, twins
 from cxr_worker.analysis import Outcome, analyse
@@ -53,12 +52,11 @@ class Analyst:
 
     def analyse_next(self, overdue_by: float = 0) -> bool:
         """Analyse the most urgent case that is due. Return whether there was one."""
-        overdue = Job.due_at <= now() - timedelta(seconds=overdue_by)
         with self._slots:
             if self._stopping:
                 return False
             least_tried, self._spool_failed = self._spool_failed, False
-            with self._leases.claim(Job, overdue, least_tried=least_tried) as job:
+            with self._leases.claim(Job, overdue_by=overdue_by, least_tried=least_tried) as job:
                 if job is not None:
                     self._attempt(job)
                 return job is not None
@@ -166,6 +164,8 @@ class Analyst:
         self._unrecorded_waits.pop(job.id, None)
         if unwanted:
             self._store.spool.remove(unwanted)
+        elif case.image:
+            self._store.spool.set_aside(case.image)
         log.info(
             "case %d: %s", case.id, outcome.status + (f" ({case.reason})" if case.reason else "")
         )

@@ -2,6 +2,7 @@
 
 import io
 
+import imagecodecs
 import numpy as np
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
@@ -65,7 +66,7 @@ def heat_maps(session: Session, case_id: int) -> dict[str, Floats]:
     row = session.get(HeatMaps, case_id)
     if row is None:
         return {}
-    with np.load(io.BytesIO(row.data)) as maps:
+    with np.load(io.BytesIO(imagecodecs.zstd_decode(row.data))) as maps:
         return {name: maps[name].astype(np.float32) / 255 for name in maps}
 
 
@@ -73,5 +74,5 @@ def _pack(reading: Reading) -> bytes:
     maps = {ENSEMBLE: reading.heat, **reading.model_heat}
     packed = io.BytesIO()
     levels = {name: np.rint(heat * 255).astype(np.uint8) for name, heat in maps.items()}
-    np.savez_compressed(packed, allow_pickle=False, **levels)
-    return packed.getvalue()
+    np.savez(packed, allow_pickle=False, **levels)
+    return bytes(imagecodecs.zstd_encode(packed.getvalue(), level=1))

@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import shutil
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -27,6 +28,8 @@ def can_train() -> bool:
 def give_way_to_triage() -> None:
     """Run only on what triage leaves of the processor. Threads inherit this, so call it first."""
     os.nice(19)
+    if sys.platform == "linux":  # Lower still, since inference runs at a reduced priority itself.
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
 
 
 def work_folder(settings: Settings) -> Path:

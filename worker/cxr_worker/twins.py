@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import xxhash
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from cxr_node.errors import Declined, Unreadable
 from cxr_node.pixels import open_image
@@ -14,6 +14,11 @@ from cxr_node.store.tables import Case
 from cxr_worker.analysis import Outcome
 
 _IDENTITY = ("sop_instance_uid", "study_uid", "accession", "patient_id", "issuer", "patient_name")
+_NAMESAKES = (
+    select(Case.id, Case.picture_hash, Case.status, Case.image)
+    .where(Case.id != bindparam("id"), *(getattr(Case, n) == bindparam(n) for n in _IDENTITY))
+    .order_by(Case.id.desc())
+)
 
 
 def picture_hash(case: Case, outcome: Outcome) -> str:
@@ -27,13 +32,9 @@ def picture_hash(case: Case, outcome: Outcome) -> str:
 
 def twin_of(store: Store, case: Case, digest: str) -> int | None:
     """The other case that holds the same image, if there is one."""
-    same_identity = [getattr(Case, name) == getattr(case, name) for name in _IDENTITY]
+    identity = {name: getattr(case, name) for name in ("id", *_IDENTITY)}
     with store.db.read() as session:
-        others = session.execute(
-            select(Case.id, Case.picture_hash, Case.status, Case.image)
-            .where(Case.id != case.id, *same_identity)
-            .order_by(Case.id.desc())
-        ).all()
+        others = session.connection().execute(_NAMESAKES, identity).all()
     for other in others:
         if other.picture_hash == digest:
             return int(other.id)

@@ -47,9 +47,10 @@ class Courier:
 
     def deliver_next(self) -> bool:
         """Deliver the most urgent result that is due. Return whether there was one."""
-        ours = Delivery.destination == self._name
         least_tried, self._turned_down = self._turned_down, False
-        with self._leases.claim(Delivery, ours, least_tried=least_tried) as delivery:
+        with self._leases.claim(
+            Delivery, destination=self._name, least_tried=least_tried
+        ) as delivery:
             if delivery is None:
                 if time.monotonic() - self._last_used > self._linger:
                     self._sender.close()
@@ -124,6 +125,8 @@ class Courier:
                 uid=result.sop_instance_uid,
             )
         log.info("case %d: %s delivered to %s", delivery.case_id, result.kind, self._name)
+        if result.file:
+            self._store.spool.set_aside(result.file)
         if transaction_uid:
             self._request_commitment(transaction_uid, result)
 

@@ -1,10 +1,16 @@
 """What is known of each destination from the attempts to reach it."""
 
-from sqlalchemy import select, update
+from sqlalchemy import bindparam, select, update
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
 from cxr_node.store.tables import DestinationHealth, now
+
+_RECOVERY = (
+    update(DestinationHealth)
+    .where(DestinationHealth.name == bindparam("recovered"), DestinationHealth.error.is_not(None))
+    .values(failing_since=None, error=None)
+)
 
 
 def failed(session: Session, name: str, reason: str) -> None:
@@ -14,11 +20,7 @@ def failed(session: Session, name: str, reason: str) -> None:
 
 
 def recovered(session: Session, name: str) -> None:
-    session.execute(
-        update(DestinationHealth)
-        .where(DestinationHealth.name == name, DestinationHealth.error.is_not(None))
-        .values(failing_since=None, error=None)
-    )
+    session.connection().execute(_RECOVERY, {"recovered": name})
 
 
 def failing(session: Session) -> set[str]:

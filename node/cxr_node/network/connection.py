@@ -3,6 +3,7 @@
 import socket
 from typing import Any
 
+from pydicom import config
 from pydicom.uid import UID
 from pynetdicom import AE, _config, evt
 
@@ -14,6 +15,8 @@ MAX_PDU_BYTES = 1 << 20
 _LARGEST_PDU_READ = 32 * MAX_PDU_BYTES
 
 _config.LOG_HANDLER_LEVEL = "none"  # Its handlers format every PDU, even when nothing is logged.
+# Its checks would only warn, and a message meets each UID many times.
+config.settings.reading_validation_mode = config.IGNORE
 
 
 def application_entity(title: str, timeout: float) -> AE:

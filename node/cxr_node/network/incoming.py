@@ -5,14 +5,13 @@ from io import BytesIO
 from typing import Any
 
 import xxhash
-from pydicom.uid import UID
 from pynetdicom.association import Association
 from pynetdicom.dimse import DIMSEServiceProvider
 from pynetdicom.dimse_messages import DIMSEMessage
-from pynetdicom.dsutils import create_file_meta, encode_file_meta
 from pynetdicom.pdu_primitives import P_DATA
 
 from cxr_node.limits import MAX_OBJECT_BYTES
+from cxr_node.results.encoding import file_start
 from cxr_node.sop_classes import IMAGE_CLASSES
 from cxr_node.store.spool import Spool, SpoolFile
 
@@ -74,12 +73,8 @@ class IncomingObject(BytesIO):
             for each in self._association.accepted_contexts
             if each.context_id == message.context_id
         )
-        meta = create_file_meta(
-            sop_class_uid=command.AffectedSOPClassUID,
-            sop_instance_uid=command.AffectedSOPInstanceUID or UID("0"),
-            transfer_syntax=context.transfer_syntax[0],
-        )
-        self.preamble = b"\0" * 128 + b"DICM" + encode_file_meta(meta)
+        instance, syntax = command.AffectedSOPInstanceUID or "0", context.transfer_syntax[0]
+        self.preamble = file_start(str(command.AffectedSOPClassUID), str(instance), syntax)
         if command.AffectedSOPClassUID in IMAGE_CLASSES:
             self.file = self._spool.create()
             self.file.write(self.preamble)

@@ -1,10 +1,13 @@
 """Accepting every storage class that a caller proposes, so that no forwarded study fails."""
 
 from collections.abc import Collection, Iterator
+from copy import copy
+from functools import lru_cache
 from typing import Any
 
 from pydicom.uid import UID
 from pynetdicom import build_context, evt
+from pynetdicom.pdu import A_ASSOCIATE_RQ
 from pynetdicom.pdu_primitives import SOPClassCommonExtendedNegotiation
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.service_class import (
@@ -26,6 +29,33 @@ _SERVICES = (
     ServiceClass,
 )
 
+# A sender makes the same request every time, often of 128 contexts, which take 10 ms to work out.
+_REMEMBERED_REQUESTS, _REMEMBERED_CONTEXTS = 32, 1024
+_LARGEST_REMEMBERED = 1 << 15
+_REQUEST_RECEIVED = "Evt6"  # PS3.8 9.2.2
+
+
+def remember_requests(event: evt.Event) -> None:
+    """Handle EVT_CONN_OPEN. Only parsing is spared: every request is judged afresh."""
+    dul: Any = event.assoc.dul
+    decode = dul._decode_pdu
+
+    def decode_or_recall(data: bytearray) -> Any:
+        if data[0] == 0x01 and len(data) <= _LARGEST_REMEMBERED:
+            return _request(bytes(data)), _REQUEST_RECEIVED
+        return decode(data)
+
+    dul._decode_pdu = decode_or_recall
+
+
+@lru_cache(_REMEMBERED_REQUESTS)
+def _request(data: bytes) -> A_ASSOCIATE_RQ:
+    request: Any = A_ASSOCIATE_RQ()
+    request.decode(data)
+    primitive = request.to_primitive()
+    request.to_primitive = lambda: copy(primitive)
+    return request  # type: ignore[no-any-return]
+
 
 def _proposed(event: evt.Event) -> Iterator[tuple[UID, PresentationContext]]:
     for context in event.assoc.requestor.requested_contexts:
@@ -39,11 +69,15 @@ def support_proposed_classes(event: evt.Event) -> None:
     offered: dict[UID, dict[UID, None]] = {}
     for sop_class, context in _proposed(event):
         offered.setdefault(sop_class, {}).update(dict.fromkeys(context.transfer_syntax))
-    rank: dict[str, int] = {syntax: place for place, syntax in enumerate(TRANSFER_SYNTAXES)}
     event.assoc.acceptor.supported_contexts = [
-        build_context(sop_class, sorted(syntaxes, key=lambda uid: rank.get(uid, len(rank))))
-        for sop_class, syntaxes in offered.items()
+        _context(sop_class, tuple(syntaxes)) for sop_class, syntaxes in offered.items()
     ]
+
+
+@lru_cache(_REMEMBERED_CONTEXTS)
+def _context(sop_class: UID, syntaxes: tuple[UID, ...]) -> PresentationContext:
+    rank: dict[str, int] = {syntax: place for place, syntax in enumerate(TRANSFER_SYNTAXES)}
+    return build_context(sop_class, sorted(syntaxes, key=lambda uid: rank.get(uid, len(rank))))
 
 
 def support_commitment_reports(event: evt.Event, archives: Collection[str]) -> None:

@@ -12,7 +12,7 @@ from pydicom import uid
 from pydicom.dataset import Dataset
 
 from cxr_node.attributes import tag_and_vr, text, word
-from cxr_node.equipment import IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION_NAME, PRODUCT
+from cxr_node.equipment import PRODUCT
 from cxr_node.errors import Unreadable
 from cxr_node.header import is_child, sop_uid
 from cxr_node.results import encoding, templates, wording
@@ -182,7 +182,7 @@ def _assemble(
     omit = () if blanks["source series"] else (_EVIDENCE,)
     sop_class = content.stencil.sop_class_uid
     parts: list[bytes | memoryview] = [
-        _file_meta(sop_class, instance),
+        encoding.file_start(sop_class, instance, uid.ExplicitVRLittleEndian),
         content.stencil.fill(blanks, attributes, omit),
     ]
     if content.pixels is not None:
@@ -202,21 +202,6 @@ def _creation(source: Dataset) -> dict[str, Value]:
     for event in ("InstanceCreation", "Series", "Content"):
         values |= {f"{event}Date": f"{now:%Y%m%d}", f"{event}Time": f"{now:%H%M%S}"}
     return values
-
-
-def _file_meta(sop_class: str, instance: str) -> bytes:
-    meta = encoding.encode_attributes(
-        {
-            "FileMetaInformationVersion": b"\0\1",
-            "MediaStorageSOPClassUID": sop_class,
-            "MediaStorageSOPInstanceUID": instance,
-            "TransferSyntaxUID": uid.ExplicitVRLittleEndian,
-            "ImplementationClassUID": IMPLEMENTATION_CLASS_UID,
-            "ImplementationVersionName": IMPLEMENTATION_VERSION_NAME,
-        }
-    )
-    length = encoding.encode_attributes({"FileMetaInformationGroupLength": len(meta)})
-    return bytes(128) + b"DICM" + length + meta
 
 
 def _new_uid() -> str:

@@ -3,7 +3,7 @@
 No text lies on the radiograph, and the colour is a tint that keeps its light and shade.
 """
 
-from functools import cache
+from functools import cache, lru_cache
 from threading import Lock
 from typing import TypeAlias
 
@@ -119,6 +119,7 @@ def _font() -> cv2.FontFace:
     return cv2.FontFace("sans")  # compiled into OpenCV, so the same on every machine
 
 
+@lru_cache(256)
 def _width(text: str, size: int, weight: int = 400) -> int:
     return int(cv2.getTextSize((0, 0), text, (0, 0), _font(), size, weight)[2])
 

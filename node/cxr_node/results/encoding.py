@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pydicom.valuerep import EXPLICIT_VR_LENGTH_32
 
 from cxr_node.attributes import tag_and_vr
+from cxr_node.equipment import IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION_NAME
 from cxr_node.errors import Unreadable
 
 # Bytes are written as they are; a list holds the items of a sequence.
@@ -58,3 +59,19 @@ def encode_each(attributes: Mapping[str, Value]) -> dict[int, bytes]:
 
 def encode_attributes(attributes: Mapping[str, Value]) -> bytes:
     return b"".join(data for _, data in sorted(encode_each(attributes).items()))
+
+
+def file_start(sop_class: str, instance: str, syntax: str) -> bytes:
+    """The preamble and File Meta Information of a Part 10 file."""
+    meta = encode_attributes(
+        {
+            "FileMetaInformationVersion": b"\0\1",
+            "MediaStorageSOPClassUID": sop_class,
+            "MediaStorageSOPInstanceUID": instance,
+            "TransferSyntaxUID": syntax,
+            "ImplementationClassUID": IMPLEMENTATION_CLASS_UID,
+            "ImplementationVersionName": IMPLEMENTATION_VERSION_NAME,
+        }
+    )
+    length = encode_attributes({"FileMetaInformationGroupLength": len(meta)})
+    return bytes(128) + b"DICM" + length + meta

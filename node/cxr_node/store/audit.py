@@ -11,6 +11,9 @@ from cxr_node.store.tables import AuditEntry, AuditHead, now
 
 NODE = "node"  # The actor of what the node does by itself.
 
+_HEAD = select(AuditHead.length, AuditHead.hash).with_for_update()
+_APPEND, _ADVANCE = insert(AuditEntry), update(AuditHead)
+
 
 def entry_hash(
     previous: str, id: int, at: datetime, actor: str, action: str, case_id: int | None, details: str
@@ -28,12 +31,12 @@ def record(
     """
     session.flush()
     run = session.connection().execute
-    length, previous = run(select(AuditHead.length, AuditHead.hash).with_for_update()).one()
+    length, previous = run(_HEAD).one()
     number, at, text = length + 1, now(), json.dumps(details, sort_keys=True, default=str)
     digest = entry_hash(previous, number, at, actor, action, case_id, text)
     entry = {"at": at, "actor": actor, "action": action, "case_id": case_id, "details": text}
-    run(insert(AuditEntry), {"id": number, "hash": digest, **entry})
-    run(update(AuditHead), {"length": number, "hash": digest})
+    run(_APPEND, {"id": number, "hash": digest, **entry})
+    run(_ADVANCE, {"length": number, "hash": digest})
 
 
 def lock(session: Session) -> None:

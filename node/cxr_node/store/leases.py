@@ -7,9 +7,10 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import TypeVar
+from functools import cache
+from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, select, update
+from sqlalchemy import Executable, bindparam, select, update
 from sqlalchemy.orm import Session
 
 from cxr_node.settings import WorkerSettings
@@ -27,9 +28,35 @@ def still_held(session: Session, work: Work) -> Work | None:
 
     Every outcome is committed under this check, which is why none can be committed twice.
     """
-    table = type(work)
-    query = select(table).where(table.id == work.id, table.lease == work.lease)
-    return session.scalar(query.with_for_update())
+    held: Work | None = session.scalar(_held(type(work)), {"id": work.id, "lease": work.lease})
+    return held
+
+
+# Building a statement takes longer than running it, and these run several times for each study.
+@cache
+def _held(table: type[Leased]) -> Executable:
+    same = table.id == bindparam("id"), table.lease == bindparam("lease")
+    return select(table).where(*same).with_for_update()
+
+
+@cache
+def _looking_and_taking(
+    table: Any, least_tried: bool, *columns: str
+) -> tuple[Executable, Executable]:
+    wanted = (getattr(table, name) == bindparam(f"wanted_{name}") for name in columns)
+    due = select(table.id).where(
+        table.due_at.is_not(None), table.due_at <= bindparam("by"), *wanted
+    )
+    if least_tried:
+        due = due.order_by(table.attempts)
+    first = due.order_by(table.priority, table.id).limit(1)
+    taking = (
+        update(table)
+        .where(table.id == first.with_for_update(skip_locked=True).scalar_subquery())
+        .values(lease=bindparam("holder"), due_at=bindparam("until"), attempts=table.attempts + 1)
+        .returning(*table.__table__.c)
+    )
+    return first, taking
 
 
 def release(work: Leased, error: str, delay: float) -> None:
@@ -47,14 +74,14 @@ class Leases:
 
     @contextmanager
     def claim(
-        self, table: type[Work], *conditions: ColumnElement[bool], least_tried: bool = False
+        self, table: type[Work], *, overdue_by: float = 0, least_tried: bool = False, **wanted: str
     ) -> Iterator[Work | None]:
-        """Hold the most urgent row that is due, or yield None.
+        """Hold the most urgent row that is due and has the `wanted` values, or yield None.
 
         Ask for the `least_tried` after a failure that may be a row's own. A few rows that always
         fail would otherwise take every turn, each falling due while the others are paused for.
         """
-        work = self._take(table, conditions, least_tried)
+        work = self._take(table, overdue_by, least_tried, wanted)
         if work is None:
             yield None
             return
@@ -67,25 +94,18 @@ class Leases:
                 del self._held[work]
 
     def _take(
-        self, table: type[Work], conditions: tuple[ColumnElement[bool], ...], least_tried: bool
+        self, table: type[Work], overdue_by: float, least_tried: bool, wanted: dict[str, str]
     ) -> Work | None:
-        due = select(table.id).where(table.due_at.is_not(None), table.due_at <= now(), *conditions)
-        if least_tried:
-            due = due.order_by(table.attempts)
-        first = due.order_by(table.priority, table.id).limit(1)
+        looking, taking = _looking_and_taking(table, least_tried, *wanted)
+        values: dict[str, object] = {f"wanted_{name}": value for name, value in wanted.items()}
+        values["by"] = now() - timedelta(seconds=overdue_by)
         with self._db.read() as session:  # An idle node then never takes the write lock.
-            if session.scalar(first) is None:
+            if session.connection().scalar(looking, values) is None:
                 return None
         with self._db.write(durable=False) as session:
-            return session.scalar(
-                update(table)
-                .where(table.id == first.with_for_update(skip_locked=True).scalar_subquery())
-                .values(
-                    lease=uuid.uuid4().hex, due_at=now() + self._term, attempts=table.attempts + 1
-                )
-                .returning(table)
-                .execution_options(synchronize_session=False)
-            )
+            values |= {"holder": uuid.uuid4().hex, "until": now() + self._term}
+            row = session.connection().execute(taking, values).first()
+        return table(**row._mapping) if row else None
 
     @contextmanager
     def watchdog(self) -> Iterator[None]:

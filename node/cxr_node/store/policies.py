@@ -9,16 +9,17 @@ from cxr_node.store import audit
 from cxr_node.store.tables import Policy
 
 _FIELDS = ("model_version", "flag_threshold", "covid19_threshold", "silent")
+_LATEST = select(Policy).order_by(Policy.id.desc()).limit(1)
 
 
 def current(session: Session) -> Policy:
-    return session.scalars(select(Policy).order_by(Policy.id.desc()).limit(1)).one()
+    return session.scalars(_LATEST).one()
 
 
 def change(session: Session, actor: str, action: str, reason: str, **changes: Any) -> Policy:
     """Put a new policy in force, keeping whatever `changes` leaves out."""
     audit.lock(session)
-    last = session.scalar(select(Policy).order_by(Policy.id.desc()).limit(1))
+    last = session.scalar(_LATEST)
     before = {field: getattr(last, field) for field in _FIELDS} if last else {}
     policy = Policy(actor=actor, reason=reason, **before | changes)
     session.add(policy)

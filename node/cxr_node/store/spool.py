@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 import uuid
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
@@ -73,6 +74,12 @@ class Spool:
 
     def path(self, name: str) -> Path:
         return self.root / name
+
+    def set_aside(self, name: str) -> None:
+        """Free the memory that caches a file. It is seldom read again, and would crowd out rows."""
+        if sys.platform == "linux":
+            with suppress(OSError), self.path(name).open("rb", buffering=0) as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def remove(self, name: str) -> None:
         self.path(name).unlink(missing_ok=True)

@@ -124,7 +124,7 @@ class Case(Table):
 
 
 class HeatMaps(Table):
-    """The ensemble's and each model's map for a case, as an .npz of 8-bit arrays."""
+    """The ensemble's and each model's map for a case, as a Zstandard-compressed .npz of bytes."""
 
     __tablename__ = "heat_maps"
 
