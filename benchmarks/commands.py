@@ -13,7 +13,7 @@ from benchmarks.timing import milliseconds
 from tests.support.cohort import write_cohort
 from tests.support.node import PROGRAM, cli
 
-_IMAGES = 300
+_SIZES = (300, 2000)
 
 
 def first_line(*arguments: str | Path) -> float:
@@ -23,26 +23,27 @@ def first_line(*arguments: str | Path) -> float:
         return time.perf_counter() - started
 
 
-def report_rate(name: str, *arguments: str | Path) -> None:
+def report_rate(images: int, name: str, *arguments: str | Path) -> None:
     def processor_seconds() -> float:
         return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
     started, used = time.perf_counter(), processor_seconds()
-    cli(*arguments).check_returncode()
+    cli(name, *arguments).check_returncode()
     seconds = time.perf_counter() - started
     cores = (processor_seconds() - used) / seconds
-    print(f"{name}: {_IMAGES / seconds:.1f} images a second, on {cores:.1f} cores")
+    print(f"{name}, {images} images: {images / seconds:.1f} a second, on {cores:.1f} cores")
 
 
 def main() -> None:
     print(f"--help: {milliseconds(lambda: cli('--help'), 5):.0f} ms")
-    with tempfile.TemporaryDirectory() as name:
-        folder = write_cohort(Path(name) / "images", range(_IMAGES))
-        first = next(folder.rglob("*.dcm"))
-        waits = sorted(first_line("analyse", "--json", first) for _ in range(5))
-        print(f"analyse, first result: {waits[2]:.2f} s")
-        report_rate("analyse", "analyse", "--json", folder)
-        report_rate("validate", "validate", folder, "--out", Path(name) / "report")
+    for images in _SIZES:
+        with tempfile.TemporaryDirectory() as name:
+            folder = write_cohort(Path(name) / "images", range(images))
+            first = next(folder.rglob("*.dcm"))
+            waits = sorted(first_line("analyse", "--json", first) for _ in range(5))
+            print(f"analyse, first result: {waits[2]:.2f} s")
+            report_rate(images, "analyse", "--json", folder)
+            report_rate(images, "validate", folder, "--out", Path(name) / "report")
 
 
 if __name__ == "__main__":

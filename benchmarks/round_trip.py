@@ -81,7 +81,7 @@ def embedded(folder: Path, pacs: TimingPacs) -> Iterator[Site]:
         yield site
         process = psutil.Process(node.popen.pid)
         peak = Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]
-        time.sleep(4)  # The association to the PACS lingers, and polls.
+        time.sleep(4)  # The association to the PACS lingers.
         print(f"peak memory {int(peak) >> 10} MB, idle {process.cpu_percent(10):.1f}% of a core")
 
 

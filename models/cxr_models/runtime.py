@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -117,4 +118,5 @@ class LocalNetworks:
 def _give_way() -> None:
     """A thread that waits for a core while it holds the interpreter's lock stalls the rest."""
     if sys.platform == "linux":  # Elsewhere, priority belongs to the whole process.
-        os.nice(10)
+        with suppress(PermissionError):  # A sandbox may forbid it, which costs only speed.
+            os.nice(10)

@@ -47,6 +47,16 @@ def test_only_allowed_callers_are_admitted(node):
     wait_until(lambda: "'STRANGER'" in node.listener.log, "the rejection to be logged")
 
 
+def test_a_request_that_comes_again_is_answered_alike_and_alone(node):
+    offers = [(CR, uid.JPEG2000Lossless)], [(CR, uid.ImplicitVRLittleEndian)]
+    for offer in offers * 2:
+        association = associate(node.port, offer)
+        (context,) = association.accepted_contexts
+        association.release()
+        assert [(context.abstract_syntax, *context.transfer_syntax)] == offer
+        assert associate(node.port, offer, caller="STRANGER").is_rejected
+
+
 def test_it_binds_loopback_alone(node):
     sockets = psutil.Process(node.listener.popen.pid).net_connections()
     assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}

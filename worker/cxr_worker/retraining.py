@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from cxr_models.examples import Example
@@ -29,7 +30,8 @@ def give_way_to_triage() -> None:
     """Run only on what triage leaves of the processor. Threads inherit this, so call it first."""
     os.nice(19)
     if sys.platform == "linux":  # Lower still, since inference runs at a reduced priority itself.
-        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+        with suppress(OSError):  # Not every sandbox has it.
+            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
 
 
 def work_folder(settings: Settings) -> Path:

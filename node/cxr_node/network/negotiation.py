@@ -31,7 +31,7 @@ _SERVICES = (
 
 # A sender makes the same request every time, often of 128 contexts, which take 10 ms to work out.
 _REMEMBERED_REQUESTS, _REMEMBERED_CONTEXTS = 32, 1024
-_LARGEST_REMEMBERED = 1 << 15
+_LARGEST_REMEMBERED, _MOST_SYNTAXES = 1 << 15, 64  # So that no caller can fill memory with them.
 _REQUEST_RECEIVED = "Evt6"  # PS3.8 9.2.2
 
 
@@ -70,14 +70,17 @@ def support_proposed_classes(event: evt.Event) -> None:
     for sop_class, context in _proposed(event):
         offered.setdefault(sop_class, {}).update(dict.fromkeys(context.transfer_syntax))
     event.assoc.acceptor.supported_contexts = [
-        _context(sop_class, tuple(syntaxes)) for sop_class, syntaxes in offered.items()
+        (_remembered_context if len(syntaxes) <= _MOST_SYNTAXES else _context)(sop_class, *syntaxes)
+        for sop_class, syntaxes in offered.items()
     ]
 
 
-@lru_cache(_REMEMBERED_CONTEXTS)
-def _context(sop_class: UID, syntaxes: tuple[UID, ...]) -> PresentationContext:
+def _context(sop_class: UID, *syntaxes: UID) -> PresentationContext:
     rank: dict[str, int] = {syntax: place for place, syntax in enumerate(TRANSFER_SYNTAXES)}
     return build_context(sop_class, sorted(syntaxes, key=lambda uid: rank.get(uid, len(rank))))
+
+
+_remembered_context = lru_cache(_REMEMBERED_CONTEXTS)(_context)
 
 
 def support_commitment_reports(event: evt.Event, archives: Collection[str]) -> None:
