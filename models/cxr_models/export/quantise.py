@@ -50,6 +50,20 @@ def quantise(graph: onnx.ModelProto, samples: Iterable[Floats], path: Path) -> N
     onnx.save(quantised, path)
 
 
+def spare_the_ends(path: Path) -> None:
+    """Let the first convolution and the last read unrounded inputs, at a tenth more time."""
+    model = onnx.load(path)
+    makers = {node.output[0]: node for node in model.graph.node}
+    first, *_, last = (node for node in model.graph.node if node.op_type == "Conv")
+    for convolution in (first, last):
+        restoring = makers[convolution.input[0]]
+        rounding = makers[restoring.input[0]]
+        convolution.input[0] = rounding.input[0]
+        for node in (restoring, rounding):
+            model.graph.node.remove(node)
+    onnx.save(model, path)
+
+
 def _is_not_advice(record: logging.LogRecord) -> bool:
     return "pre-processing before quantization" not in record.getMessage()
 

@@ -14,7 +14,7 @@ from cxr_models.classes import Floats
 from cxr_models.examples import keys_of
 from cxr_models.export.equalising import equalised
 from cxr_models.export.graph import export_classifier
-from cxr_models.export.quantise import quantise
+from cxr_models.export.quantise import quantise, spare_the_ends
 from cxr_models.export.rounding import with_rounded_weights
 from cxr_models.runtime import open_graph
 from cxr_models.scoring import score
@@ -84,6 +84,8 @@ def _write_8_bit_graph(model: Classifier, samples: list[Floats], path: Path) -> 
     if isinstance(model, CResNeXt):
         model = equalised(model, samples)
     quantise(export_classifier(with_rounded_weights(model, samples), samples[0]), samples, path)
+    if isinstance(model, CResNeXt):  # It alone is sensitive there: a third of its error.
+        spare_the_ends(path)
 
 
 def _logits(path: Path, name: str, data: Dataset) -> Floats:

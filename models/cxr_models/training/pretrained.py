@@ -39,7 +39,7 @@ def start_convnext(trunk: ConvNeXt, norm: nn.LayerNorm) -> None:
 def start_dinov2(trunk: vit.VisionTransformer) -> None:
     weights = download("timm/vit_small_patch14_dinov2.lvd142m")
     places = weights["pos_embed"]
-    grid = places[:, 1:].mT.unflatten(2, (37, 37))
+    grid = places[:, 1:].mT.reshape(1, -1, 37, 37)
     weights |= {
         "patches.weight": weights["patch_embed.proj.weight"].sum(1, keepdim=True),
         "patches.bias": weights["patch_embed.proj.bias"],

@@ -74,7 +74,8 @@ def _dinov2(classes: int) -> Teacher:
     trained = trunk.blocks[_FROZEN_BLOCKS:].requires_grad_()
     teacher = Teacher(trunk, 2 * vit.WIDTH, (28, 6), head)
     teacher.paces = {head: 10} | {
-        block: _PACE_OF_AN_EARLIER_BLOCK**after for after, block in enumerate(reversed(trained))
+        block: _PACE_OF_AN_EARLIER_BLOCK**after
+        for after, block in enumerate(list(trained.children())[::-1])
     }
     return teacher
 

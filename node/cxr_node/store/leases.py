@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from sqlalchemy import Executable, bindparam, select, update
 from sqlalchemy.orm import Session
@@ -28,7 +28,8 @@ def still_held(session: Session, work: Work) -> Work | None:
 
     Every outcome is committed under this check, which is why none can be committed twice.
     """
-    held: Work | None = session.scalar(_held(type(work)), {"id": work.id, "lease": work.lease})
+    table: Any = type(work)
+    held: Work | None = session.scalar(_held(table), {"id": work.id, "lease": work.lease})
     return held
 
 
@@ -96,7 +97,7 @@ class Leases:
     def _take(
         self, table: type[Work], overdue_by: float, least_tried: bool, wanted: dict[str, str]
     ) -> Work | None:
-        looking, taking = _looking_and_taking(table, least_tried, *wanted)
+        looking, taking = _looking_and_taking(cast(Any, table), least_tried, *wanted)
         values: dict[str, object] = {f"wanted_{name}": value for name, value in wanted.items()}
         values["by"] = now() - timedelta(seconds=overdue_by)
         with self._db.read() as session:  # An idle node then never takes the write lock.
