@@ -61,6 +61,8 @@ def spare_the_ends(path: Path) -> None:
         convolution.input[0] = rounding.input[0]
         for node in (restoring, rounding):
             model.graph.node.remove(node)
+        for unused in [each for each in model.graph.initializer if each.name in rounding.input]:
+            model.graph.initializer.remove(unused)
     onnx.save(model, path)
 
 
