@@ -15,7 +15,7 @@ from benchmarks.public_data import LEFT_OUT, PublicData, load
 from cxr_models.classes import CLASSES, MODEL_NAMES, Picture
 from cxr_models.examples import Example
 from cxr_models.reader import NotAChest, Reader
-from cxr_worker.files import open_version
+from cxr_worker.analysis.files import open_version
 from tests.support.node import cli
 
 

@@ -14,7 +14,7 @@ from cxr_models.version import ModelVersion, Thresholds
 from cxr_node.pixels import open_image
 from cxr_node.results.kinds import ResultKind
 from cxr_node.store.spool import Spool
-from cxr_worker.analysis import analyse, results_of
+from cxr_worker.analysis.outcome import analyse, results_of
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ from importlib.resources import files
 from cxr_node.settings import Settings
 from cxr_node.store import Store
 from cxr_node.store.database import SQLITE_FILE
-from cxr_worker.registry import Registry
+from cxr_worker.versions.registry import Registry
 
 _SPAN_SECONDS = 3 * 365 * 86400
 _TIME = "strftime('%Y-%m-%d %H:%M:%f', {}, 'unixepoch') || '000'"

@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import settings
 
-from cxr_worker.registry import Registry
+from cxr_worker.versions.registry import Registry
 from tests.support.node import Site
 from tests.support.pacs import Pacs
 from tests.support.servers import PostgreSQL

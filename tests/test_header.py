@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from pydicom import uid
 from pydicom.dataset import Dataset
 
+from cxr_node.dicom.header import Header, read_dataset
+from cxr_node.dicom.repairs import valid_date, valid_time
+from cxr_node.dicom.selection import select
 from cxr_node.errors import Declined, Unreadable
-from cxr_node.header import Header, read_dataset
-from cxr_node.repairs import valid_date, valid_time
-from cxr_node.selection import select
 from tests.support.radiographs import chest_pixels, file_bytes, radiograph
 
 SMALL = chest_pixels(96)

@@ -5,10 +5,10 @@ import pytest
 from pydicom import uid
 from pydicom.dataset import Dataset
 
+from cxr_node.dicom.header import read_dataset
+from cxr_node.dicom.selection import select
 from cxr_node.errors import Declined, NotForUs
-from cxr_node.header import read_dataset
 from cxr_node.results import ResultKind, build_not_analysed, build_result
-from cxr_node.selection import select
 from tests.pixels.pictures import picture_of
 from tests.support.radiographs import chest_pixels, file_bytes, radiograph
 from tests.support.verdicts import verdict

@@ -19,9 +19,10 @@ from werkzeug.exceptions import (
 from werkzeug.middleware.proxy_fix import ProxyFix
 from werkzeug.routing import IntegerConverter
 
-from cxr_admin_ui import access, formats, inputs, probes
+from cxr_admin_ui.monitoring import probes
 from cxr_admin_ui.site import Site
 from cxr_admin_ui.views import BLUEPRINTS
+from cxr_admin_ui.web import access, formats, inputs
 from cxr_node.faults import SetupError, Unavailable
 from cxr_node.store.admin_tables import CookieKey
 

@@ -18,8 +18,8 @@ from cxr_node.faults import SetupError
 from cxr_node.settings import Settings, WebSettings
 from cxr_node.store import Store, users
 from cxr_node.threads import Loop
-from cxr_worker.health import Role, beating
-from cxr_worker.model_jobs_supervisor import Supervisor
+from cxr_worker.jobs.supervisor import Supervisor
+from cxr_worker.monitoring.health import Role, beating
 
 log = logging.getLogger(__name__)
 

@@ -8,11 +8,11 @@ from flask import abort, current_app
 from sqlalchemy.orm import Session
 from werkzeug.local import LocalProxy
 
-from cxr_admin_ui.case_index import CaseIndex
+from cxr_admin_ui.cases.case_index import CaseIndex
 from cxr_node.settings import Settings
 from cxr_node.store import Store
 from cxr_node.store.database import Database
-from cxr_worker.registry import Registry
+from cxr_worker.versions.registry import Registry
 
 Row = TypeVar("Row")
 
@@ -28,7 +28,7 @@ class Site:
     @classmethod
     def of(
         cls, settings: Settings, store: Store, wake_jobs: Callable[[], None] = lambda: None
-    ) -> "Site":
+    ) -> Site:
         index = CaseIndex(store.db, settings.data_dir / ".case-index")
         return cls(settings, store, index, Registry(settings, store), wake_jobs)
 
@@ -40,5 +40,5 @@ class Site:
 site = cast(Site, LocalProxy(lambda: current_app.extensions["site"]))
 
 
-def found(session: Session, table: type[Row], key: int) -> Row:
+def found[Row](session: Session, table: type[Row], key: int) -> Row:
     return session.get(table, key) or abort(404)

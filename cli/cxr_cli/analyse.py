@@ -29,7 +29,7 @@ def analyse(
 ) -> None:
     """Analyse files. The exit status is 1 if any could not be read."""
     from cxr_node.logs import configure_logging
-    from cxr_worker.files import analyse_files, files_in, open_version
+    from cxr_worker.analysis.files import analyse_files, files_in, open_version
 
     configure_logging()
     files = files_in(paths)

@@ -52,7 +52,7 @@ def backfill(
         raise typer.Exit(1)
 
 
-def _summary(tally: "Tally", dry_run: bool) -> str:
+def _summary(tally: Tally, dry_run: bool) -> str:
     counts = {
         "studies to fetch" if dry_run else "studies fetched": tally.fetched,
         "images": tally.images,

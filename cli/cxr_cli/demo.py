@@ -21,10 +21,10 @@ from pydicom import Dataset, dcmread
 from pynetdicom import AE, evt
 from sqlalchemy import select
 
+from cxr_node.dicom.sop_classes import RESULT_CLASSES
 from cxr_node.logs import configure_logging
 from cxr_node.results import wording
 from cxr_node.settings import load_settings
-from cxr_node.sop_classes import RESULT_CLASSES
 from cxr_node.store import policies, users
 from cxr_node.store.database import Database
 from cxr_node.store.tables import Case

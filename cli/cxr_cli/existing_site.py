@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from cxr_node.store import Store
 
 
-def existing_settings(config: Path | None) -> "Settings":
+def existing_settings(config: Path | None) -> Settings:
     from cxr_node.settings import load_settings
     from cxr_node.store.database import SQLITE_FILE
 
@@ -22,7 +22,7 @@ def existing_settings(config: Path | None) -> "Settings":
     return settings
 
 
-def open_existing_site(config: Path | None) -> "tuple[Settings, Store]":
+def open_existing_site(config: Path | None) -> tuple[Settings, Store]:
     """A node that a file names may be new, so that it can be prepared before its first start."""
     if config is None:
         existing_settings(config)

@@ -27,7 +27,7 @@ Reason = Annotated[str, typer.Option(help="Why, for the audit trail.", callback=
 @app.command("list")
 def list_versions(config: ConfigFile = None) -> None:
     """Show each version, and whether it may be promoted."""
-    from cxr_worker.registry import Registry, obstacle_to_promotion
+    from cxr_worker.versions.registry import Registry, obstacle_to_promotion
 
     settings, store = open_existing_site(config)
     registry = Registry(settings, store)
@@ -42,8 +42,8 @@ def list_versions(config: ConfigFile = None) -> None:
 @app.command()
 def add(folder: Path, config: ConfigFile = None) -> None:
     """Register a version that was trained elsewhere."""
-    from cxr_worker.files import open_version
-    from cxr_worker.registry import Registry
+    from cxr_worker.analysis.files import open_version
+    from cxr_worker.versions.registry import Registry
 
     typer.echo(Registry(*open_existing_site(config)).add(open_version(folder), actor()).id)
 
@@ -53,7 +53,7 @@ def tensorrt(
     repository: Annotated[Path, typer.Argument(help="The project's triton_repo folder.")],
 ) -> None:
     """Add float graphs and configs for TensorRT at FP16 to Triton's repository."""
-    from cxr_worker.tensorrt import add_to
+    from cxr_worker.inference.tensorrt import add_to
 
     add_to(repository)
     typer.echo("start tritonserver with --model-config-name=tensorrt")
@@ -62,7 +62,7 @@ def tensorrt(
 @app.command()
 def promote(version: str, reason: Reason, config: ConfigFile = None) -> None:
     """Make a validated version active, from the next image on."""
-    from cxr_worker.registry import Registry
+    from cxr_worker.versions.registry import Registry
 
     Registry(*open_existing_site(config)).promote(version, actor(), reason)
     typer.echo(f"{version} is active")
@@ -71,6 +71,6 @@ def promote(version: str, reason: Reason, config: ConfigFile = None) -> None:
 @app.command()
 def rollback(reason: Reason, config: ConfigFile = None) -> None:
     """Return to the version, and thresholds, from before the last promotion."""
-    from cxr_worker.registry import Registry
+    from cxr_worker.versions.registry import Registry
 
     typer.echo(f"{Registry(*open_existing_site(config)).roll_back(actor(), reason)} is active")

@@ -21,7 +21,7 @@ def serve(config: ConfigFile = None) -> None:
     """Run the whole node in this process."""
     stop, site = stop_on_signal(), open_site(config)
     from cxr_admin_ui.server import serving
-    from cxr_node.listener import check_port
+    from cxr_node.receiving.listener import check_port
     from cxr_worker.service import receiving, working
 
     check_port(site[0].listener)
@@ -63,7 +63,7 @@ def doctor(config: ConfigFile = None) -> None:
 
     settings = load_settings(config) if config else existing_settings(config)
     configure_logging()
-    from cxr_worker.doctor import examine
+    from cxr_worker.monitoring.doctor import examine
 
     healthy = True
     for check in examine(settings):
@@ -78,7 +78,7 @@ def health(
 ) -> None:
     """Exit with 0 if this host runs a sound process in this role. For container health checks."""
     from cxr_node.store.database import Database
-    from cxr_worker.health import Role, check_this_host
+    from cxr_worker.monitoring.health import Role, check_this_host
 
     check_this_host(Database(existing_settings(config)), Role(role))
 

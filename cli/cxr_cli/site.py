@@ -25,7 +25,7 @@ Data = Annotated[
 ]
 
 
-def open_site(config: Path | None) -> "tuple[Settings, Store]":
+def open_site(config: Path | None) -> tuple[Settings, Store]:
     from cxr_node.logs import configure_logging
     from cxr_node.settings import load_settings
 
@@ -33,7 +33,7 @@ def open_site(config: Path | None) -> "tuple[Settings, Store]":
     configure_logging()
 
     from cxr_node.store import Store
-    from cxr_worker.registry import Registry
+    from cxr_worker.versions.registry import Registry
 
     store = Store.open(settings)
     Registry(settings, store).initialise()
@@ -44,5 +44,5 @@ def actor() -> str:
     """Who the audit trail credits with a command."""
     try:
         return f"shell:{getpass.getuser()}"
-    except (KeyError, OSError):  # A container may run under a number that has no name.
+    except KeyError, OSError:  # A container may run under a number that has no name.
         return f"shell:{os.getuid()}"

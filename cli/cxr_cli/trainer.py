@@ -8,9 +8,9 @@ from cxr_node.faults import Unavailable
 def trainer(config: ConfigFile = None) -> None:
     """Run only the training and validation jobs that the admin UI asks for."""
     stop, (settings, store) = stop_on_signal(), open_site(config)
-    from cxr_worker import retraining
-    from cxr_worker.health import Role, beating
-    from cxr_worker.model_jobs_supervisor import Supervisor
+    from cxr_worker.jobs.supervisor import Supervisor
+    from cxr_worker.monitoring.health import Role, beating
+    from cxr_worker.versions import retraining
 
     def check() -> None:
         if not retraining.can_train():

@@ -70,7 +70,7 @@ def train(
     config: ConfigFile = None,
 ) -> None:
     """Train a model version. The same command, run again, resumes after an interruption."""
-    from cxr_worker import retraining
+    from cxr_worker.versions import retraining
 
     if not retraining.can_train():
         raise SetupError(retraining.HOW_TO_INSTALL)
@@ -79,8 +79,8 @@ def train(
     from cxr_models.training.options import Recipe, TrainingError, TrainingOptions
     from cxr_models.version import ModelVersion
     from cxr_node.logs import configure_logging
-    from cxr_worker.datasets import examples_in, labelled_cases
-    from cxr_worker.registry import Registry
+    from cxr_worker.versions.datasets import examples_in, labelled_cases
+    from cxr_worker.versions.registry import Registry
 
     configure_logging()
     if config or data is None:
@@ -125,12 +125,12 @@ def train(
 
 
 @contextmanager
-def _shown_progress() -> "Iterator[Callable[[Progress], None]]":
+def _shown_progress() -> Iterator[Callable[[Progress], None]]:
     """A bar on a terminal. Elsewhere, as under nohup, a line at each tenth of each stage."""
     shown: set[tuple[str, int]] = set()
     with progress_bar("Training") as advance:
 
-        def progress(state: "Progress") -> None:
+        def progress(state: Progress) -> None:
             loss = f", loss {state.loss:.3f}" if state.loss else ""
             advance(state.done, 1, state.stage + loss)
             if (
@@ -144,15 +144,15 @@ def _shown_progress() -> "Iterator[Callable[[Progress], None]]":
 
 
 def _cross_validate(
-    examples: "Sequence[Example]",
+    examples: Sequence[Example],
     out: Path,
-    options: "TrainingOptions",
+    options: TrainingOptions,
     folds: int,
-    progress: "Callable[[Progress], None]",
+    progress: Callable[[Progress], None],
 ) -> None:
     from cxr_models.training.folds import cross_validate
     from cxr_models.training.options import TrainingError
-    from cxr_worker.datasets import load_picture
+    from cxr_worker.versions.datasets import load_picture
 
     try:
         result = cross_validate(examples, load_picture, out, options, folds, progress)

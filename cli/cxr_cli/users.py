@@ -24,7 +24,7 @@ PasswordStdin = Annotated[
 
 
 @contextmanager
-def _changing(config: Path | None) -> "Iterator[Session]":
+def _changing(config: Path | None) -> Iterator[Session]:
     _, store = open_existing_site(config)
     with store.db.write() as session:
         yield session

@@ -42,15 +42,15 @@ def validate(
     if out and out.exists() and not out.is_dir():  # Now, and not after an hour of scoring.
         raise SetupError(f"{out} is a file; --out takes a folder")
     if config or data is None:
-        from cxr_worker.retraining import give_way_to_triage
+        from cxr_worker.versions.retraining import give_way_to_triage
 
         give_way_to_triage()
     from cxr_models import validation as scoring
     from cxr_models.reader import Reader
     from cxr_node.logs import configure_logging
-    from cxr_worker.datasets import examples_in, labelled_cases, load_picture
-    from cxr_worker.files import open_version
-    from cxr_worker.site_validation import validate_at_site
+    from cxr_worker.analysis.files import open_version
+    from cxr_worker.versions.datasets import examples_in, labelled_cases, load_picture
+    from cxr_worker.versions.site_validation import validate_at_site
 
     configure_logging()
     with progress_bar("Scoring") as advance:
@@ -82,7 +82,7 @@ def validate(
     typer.echo(f"Report: {report}")
 
 
-def _summarise(validation: "Validation") -> None:
+def _summarise(validation: Validation) -> None:
     typer.echo(f"{validation.sample.images} images of {validation.sample.patients} patients")
     figures = validation.ensemble.figures
     for name, estimate in {

@@ -5,13 +5,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeAlias
 
 from cxr_models.classes import Picture
 
 __all__ = ["Example", "Loader", "Picture", "identified", "keys_of", "patient_key"]
 
-Loader: TypeAlias = Callable[[Path], Picture]
+type Loader = Callable[[Path], Picture]
 
 
 @dataclass(frozen=True)

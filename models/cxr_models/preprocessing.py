@@ -31,7 +31,7 @@ class Box:
     width: float
     height: float
 
-    def within(self, outer: "Box") -> "Box":
+    def within(self, outer: Box) -> Box:
         """This box, given in fractions of `outer`, in fractions of what `outer` lies in."""
         return Box(
             outer.left + self.left * outer.width,

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -40,7 +40,7 @@ class Networks(Protocol):
 
 
 #: Runs one image, with a leading batch axis of 1. Safe to call from several threads.
-Graph: TypeAlias = Callable[[Floats], dict[str, Floats]]
+type Graph = Callable[[Floats], dict[str, Floats]]
 
 
 def open_graph(path: Path) -> Graph:

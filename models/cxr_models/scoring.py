@@ -1,14 +1,14 @@
 """From logits to calibrated scores, and from scores to the triage decision."""
 
 from collections.abc import Mapping
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
 from cxr_models.classes import Floats
 from cxr_models.version import Calibration, Manifest, Thresholds
 
-Finding: TypeAlias = Literal["none", "pneumonia", "covid19"]
+type Finding = Literal["none", "pneumonia", "covid19"]
 
 
 def log_odds(logits: Floats) -> Floats:

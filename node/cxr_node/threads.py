@@ -34,7 +34,7 @@ class Loop:
             threading.Thread(target=self._run, name=name, daemon=True) for _ in range(threads)
         ]
 
-    def __enter__(self) -> "Loop":
+    def __enter__(self) -> Loop:
         for thread in self._threads:
             thread.start()
         return self

@@ -7,7 +7,7 @@ import pytest
 import redis
 
 from cxr_node.store.tables import Job
-from cxr_worker import health
+from cxr_worker.monitoring import health
 from tests.faults.burst import assert_settled, burst
 from tests.faults.cluster import cluster
 from tests.support.pacs import send

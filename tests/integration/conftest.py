@@ -4,12 +4,12 @@ from types import SimpleNamespace
 import pytest
 import trustme
 
-from cxr_node.listener import listening
+from cxr_node.receiving.listener import listening
 from cxr_node.store import policies
 from cxr_node.store.leases import Leases
-from cxr_worker.analyst import Analyst
-from cxr_worker.readers import Readers
-from cxr_worker.registry import Registry
+from cxr_worker.analysis.analyst import Analyst
+from cxr_worker.inference.readers import Readers
+from cxr_worker.versions.registry import Registry
 from tests.support.node import Site
 
 

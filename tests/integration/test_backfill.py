@@ -6,11 +6,11 @@ from pydicom import uid
 
 from cxr_node.backfill.run import Backfill, Request
 from cxr_node.faults import SetupError, Unavailable
-from cxr_node.listener import listening
+from cxr_node.receiving.listener import listening
 from cxr_node.status import Status
 from cxr_node.store import retention, reviews
 from cxr_node.store.tables import BackfillStudy, Delivery, Job
-from cxr_worker.datasets import labelled_cases
+from cxr_worker.versions.datasets import labelled_cases
 from tests.support.cases import add_case
 from tests.support.orthanc import Orthanc
 from tests.support.outbox import small_image

@@ -5,7 +5,7 @@ from pydicom import Dataset, uid
 from pynetdicom import build_role, evt
 
 from cxr_node.delivery.commitment import PUSH_MODEL, PUSH_MODEL_INSTANCE
-from cxr_node.listener import listening
+from cxr_node.receiving.listener import listening
 from cxr_node.store import retention
 from cxr_node.store.tables import AuditEntry, Delivery, DestinationHealth
 from tests.support.orthanc import Orthanc

@@ -6,8 +6,8 @@ from prometheus_client import generate_latest
 
 from cxr_node.faults import SetupError
 from cxr_node.settings import load_settings
-from cxr_worker.doctor import examine
-from cxr_worker.metrics import NodeCollector
+from cxr_worker.monitoring.doctor import examine
+from cxr_worker.monitoring.metrics import NodeCollector
 from tests.support.outbox import post_flag
 from tests.support.receivers import Ris, WebServer
 
@@ -61,6 +61,6 @@ def test_doctor_and_the_metrics_cover_every_kind_of_destination(site, pacs, pki)
 
 
 def test_a_node_with_only_a_pacs_loads_no_other_protocol():
-    code = "import sys, cxr_worker.service, cxr_worker.analyst; print(*sys.modules)"
+    code = "import sys, cxr_worker.service, cxr_worker.analysis.analyst; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"dicomweb_client", "cxr_node.delivery.web", "cxr_node.delivery.mllp"} & set(loaded)

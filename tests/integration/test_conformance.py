@@ -9,15 +9,15 @@ from pydicom import Dataset
 from pydicom.uid import UID
 from pynetdicom import AE, evt
 
-from cxr_node import limits
 from cxr_node.backfill.query import Pacs
 from cxr_node.delivery.cstore import StoreSender
-from cxr_node.listener import listening
+from cxr_node.dicom import limits
+from cxr_node.dicom.sop_classes import IMAGE_CLASSES, TRANSFER_SYNTAXES
 from cxr_node.network.statuses import StoreStatus
+from cxr_node.receiving.listener import listening
 from cxr_node.results import ResultKind
 from cxr_node.results.identity import inherited
 from cxr_node.settings import Destination, Settings
-from cxr_node.sop_classes import IMAGE_CLASSES, TRANSFER_SYNTAXES
 from tests.results.objects import content_items, every_kind, not_analysed, parsed, received
 from tests.support.pacs import associate
 from tests.support.processes import ROOT, free_port

@@ -9,7 +9,7 @@ from pydicom import uid
 
 from cxr_node.delivery.flag import Flag
 from cxr_node.delivery.hl7 import oru_r01
-from cxr_node.header import Header
+from cxr_node.dicom.header import Header
 from cxr_node.settings import Settings
 from tests.support.orthanc import Orthanc
 from tests.support.outbox import couriers, small_image

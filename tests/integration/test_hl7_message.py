@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from cxr_node.delivery.flag import Flag
 from cxr_node.delivery.hl7 import escape, oru_r01
-from cxr_node.header import Header
+from cxr_node.dicom.header import Header
 from cxr_node.settings.notices import Worklist
 from tests.support.outbox import small_image
 from tests.support.verdicts import verdict

@@ -8,7 +8,7 @@ from pydicom import uid
 
 from cxr_node.store import retention
 from cxr_node.store.tables import BackfillStudy, Delivery, Job, Priority, Result
-from cxr_worker import analyst, case_records
+from cxr_worker.analysis import analyst, case_records
 from tests.support.pacs import send
 from tests.support.radiographs import radiograph
 

@@ -4,7 +4,7 @@ import ssl
 import pytest
 
 from cxr_node.faults import SetupError
-from cxr_node.listener import listening
+from cxr_node.receiving.listener import listening
 from tests.support.orthanc import Orthanc
 from tests.support.outbox import couriers, post, small_image, wait_for_error
 from tests.support.pacs import echo

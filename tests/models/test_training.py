@@ -20,7 +20,7 @@ from cxr_models.training.options import Recipe, TrainingError, TrainingOptions, 
 from cxr_models.training.pipeline import train
 from cxr_models.validation import CannotValidate, validate
 from cxr_models.version import CHEST_CHECK, InvalidVersion, ModelVersion
-from cxr_worker.datasets import load_picture
+from cxr_worker.versions.datasets import load_picture
 from tests.support.cohort import patient
 from tests.support.node import cli
 

@@ -2,8 +2,8 @@ import pytest
 from pydicom import uid
 
 from cxr_node.delivery import outbox
+from cxr_node.dicom.sop_classes import RESULT_CLASSES
 from cxr_node.results.kinds import ResultKind
-from cxr_node.sop_classes import RESULT_CLASSES
 from cxr_node.store.tables import DestinationHealth, Priority
 from tests.support.outbox import couriers, post, wait_for_error
 from tests.support.pacs import Pacs

@@ -9,8 +9,8 @@ import pydicom
 import pytest
 from pydicom import uid
 
-from cxr_node.limits import MAX_OBJECT_BYTES
-from cxr_node.sop_classes import TRANSFER_SYNTAXES
+from cxr_node.dicom.limits import MAX_OBJECT_BYTES
+from cxr_node.dicom.sop_classes import TRANSFER_SYNTAXES
 from cxr_node.status import Status
 from cxr_node.store.tables import Case, Job
 from tests.support.node import Site

@@ -20,7 +20,7 @@ from cxr_node.store import Store, audit, database, retention
 from cxr_node.store.backup import POSTGRESQL_DUMP
 from cxr_node.store.leases import Leases, still_held
 from cxr_node.store.tables import AuditEntry, Case, Delivery, Job, Priority, Table, now
-from cxr_worker.registry import Registry
+from cxr_worker.versions.registry import Registry
 from tests.support.cases import add_case, add_delivery
 from tests.support.node import Site
 from tests.support.processes import wait_until

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cxr_node.header import read_dataset
+from cxr_node.dicom.header import read_dataset
 from cxr_node.pixels import image_of
 from tests.support.radiographs import chest_pixels, file_bytes
 

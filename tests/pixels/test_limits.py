@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from pydicom import uid
 
+from cxr_node.dicom.header import Header, read_dataset
+from cxr_node.dicom.limits import MAX_FRAGMENTS, MAX_HEADER_READS, MAX_OBJECT_BYTES
 from cxr_node.errors import Declined, Unreadable
-from cxr_node.header import Header, read_dataset
-from cxr_node.limits import MAX_FRAGMENTS, MAX_HEADER_READS, MAX_OBJECT_BYTES
 from cxr_node.pixels import open_image
 from tests.pixels.pictures import CHEST
 from tests.support.radiographs import encapsulated, file_bytes, radiograph

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydicom import uid
 
+from cxr_node.dicom.header import Header, read_dataset
+from cxr_node.dicom.sop_classes import TRANSFER_SYNTAXES
 from cxr_node.errors import Declined, Unreadable
-from cxr_node.header import Header, read_dataset
 from cxr_node.pixels import image_of, open_image
-from cxr_node.sop_classes import TRANSFER_SYNTAXES
 from tests.pixels.pictures import CHEST, assert_shows, rendered
 from tests.support.programs import require
 from tests.support.radiographs import (

@@ -6,7 +6,7 @@ import tempfile
 
 import pydicom
 
-from cxr_node.header import read_dataset
+from cxr_node.dicom.header import read_dataset
 from cxr_node.results import ResultKind, build_not_analysed, build_result
 from tests.pixels.pictures import picture_of
 from tests.support.programs import require

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydicom.dataset import Dataset
 
+from cxr_node.dicom.header import read_dataset
 from cxr_node.errors import Unreadable
-from cxr_node.header import read_dataset
 from tests.results.objects import (
     SMALL,
     every_kind,

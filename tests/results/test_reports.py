@@ -9,8 +9,8 @@ import pytest
 
 from cxr_models.classes import CLASSES
 from cxr_models.scoring import class_scores
+from cxr_node.dicom.sop_classes import RESULT_CLASSES
 from cxr_node.results import ResultKind, build_not_analysed, templates, warm_up
-from cxr_node.sop_classes import RESULT_CLASSES
 from tests.results.objects import (
     content_items,
     every_kind,

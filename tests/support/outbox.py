@@ -6,7 +6,7 @@ from pydicom import uid
 from cxr_node.delivery import notices
 from cxr_node.delivery.courier import delivering
 from cxr_node.delivery.flag import Flag
-from cxr_node.header import Header
+from cxr_node.dicom.header import Header
 from cxr_node.store.leases import Leases
 from cxr_node.store.tables import Delivery
 from tests.support.cases import add_case, add_delivery

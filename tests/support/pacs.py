@@ -8,9 +8,9 @@ from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 from pynetdicom import AE, evt
 from pynetdicom.sop_class import Verification
 
+from cxr_node.dicom.sop_classes import RESULT_CLASSES
 from cxr_node.network.connection import tune
 from cxr_node.network.outgoing import prepare_outgoing
-from cxr_node.sop_classes import RESULT_CLASSES
 from tests.support.processes import free_port, wait_until
 
 

@@ -8,8 +8,8 @@ import pydicom
 import pytest
 
 from cxr_models.classes import CLASSES, MODEL_NAMES
+from cxr_node.dicom.sop_classes import RESULT_CLASSES
 from cxr_node.results.kinds import ResultKind
-from cxr_node.sop_classes import RESULT_CLASSES
 from tests.support.node import cli
 from tests.support.pacs import Pacs
 from tests.support.processes import free_port

@@ -13,8 +13,8 @@ from sqlalchemy import Text, case, cast, event, insert, literal, select, text
 
 from cxr_node.store import policies, retention
 from cxr_node.store.tables import AuditEntry, Case, Delivery, HeatMaps, Result, UtcDateTime, now
-from cxr_worker import health
-from cxr_worker.metrics import NodeCollector
+from cxr_worker.monitoring import health
+from cxr_worker.monitoring.metrics import NodeCollector
 from cxr_worker.service import receiving, working
 from tests.support.pacs import send
 from tests.support.processes import wait_until

@@ -12,7 +12,7 @@ from pydicom import uid
 
 from cxr_models.classes import MODEL_NAMES
 from cxr_node.status import Status
-from cxr_worker import health
+from cxr_worker.monitoring import health
 from tests.support.node import Site, cli
 from tests.support.orthanc import Orthanc
 from tests.support.processes import wait_until

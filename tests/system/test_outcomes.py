@@ -12,7 +12,8 @@ from pydicom import uid
 from cxr_node.status import Status
 from cxr_node.store import policies
 from cxr_node.store.tables import Case
-from cxr_worker import case_records, health
+from cxr_worker.analysis import case_records
+from cxr_worker.monitoring import health
 from tests.support.node import Site
 from tests.support.pacs import Pacs, send
 from tests.support.processes import wait_until
@@ -142,7 +143,7 @@ def test_the_log_holds_case_ids_and_no_identity(node):
 def test_probes_and_metrics_describe_the_node(node):
     from prometheus_client import generate_latest
 
-    from cxr_worker.metrics import NodeCollector
+    from cxr_worker.monitoring.metrics import NodeCollector
 
     outcome(node, radiograph())
     wait_until(lambda: not health.problems(node.store), "the node to be ready")

@@ -8,7 +8,7 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from cxr_models.classes import MODEL_NAMES
 from cxr_models.version import ModelVersion
-from cxr_worker.triton import VERSION_PARAMETER
+from cxr_worker.inference.triton import VERSION_PARAMETER
 from tests.support.processes import ROOT
 
 

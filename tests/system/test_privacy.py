@@ -61,8 +61,8 @@ def test_analyse_connects_to_nothing(tmp_path):
 def test_serving_imports_neither_pytorch_nor_a_telemetry_package():
     script = """
 import sys
-import cxr_admin_ui.server, cxr_cli.main, cxr_worker.analyst
-import cxr_worker.broker, cxr_worker.service, cxr_worker.triton
+import cxr_admin_ui.server, cxr_cli.main, cxr_worker.analysis.analyst
+import cxr_worker.broker, cxr_worker.service, cxr_worker.inference.triton
 from cxr_models.reader import Reader
 from cxr_models.version import ModelVersion
 Reader(ModelVersion.shipped())

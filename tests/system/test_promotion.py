@@ -11,8 +11,8 @@ import pytest
 
 from cxr_models.version import ModelVersion
 from cxr_node.store.tables import Case
-from cxr_worker.datasets import labelled_cases
-from cxr_worker.registry import Registry
+from cxr_worker.versions.datasets import labelled_cases
+from cxr_worker.versions.registry import Registry
 from tests.faults.burst import assert_settled
 from tests.support.cases import add_case
 from tests.support.cohort import made_to_pass, write_cohort

@@ -11,7 +11,7 @@ import pytest
 from cxr_models.classes import MODEL_NAMES
 from cxr_models.reader import Reader
 from cxr_models.version import ModelVersion
-from cxr_worker.triton import TritonNetworks
+from cxr_worker.inference.triton import TritonNetworks
 from tests.support.node import cli
 from tests.support.processes import ROOT
 from tests.support.radiographs import chest_pixels

@@ -6,12 +6,12 @@ import pytest
 from pynetdicom import evt
 
 from cxr_node.delivery.commitment import PUSH_MODEL
-from cxr_node.sop_classes import RESULT_CLASSES
+from cxr_node.dicom.sop_classes import RESULT_CLASSES
 from cxr_node.store import policies, reviews
 from cxr_node.store.admin_tables import JobKind, JobState, ModelJob, ModelJobEvent
 from cxr_node.store.tables import AuditEntry, Job, ValidationRecord
-from cxr_worker.registry import Registry
 from cxr_worker.service import receiving, working
+from cxr_worker.versions.registry import Registry
 from tests.support.node import Site
 from tests.support.pacs import Pacs, send
 from tests.support.processes import wait_until

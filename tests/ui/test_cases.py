@@ -8,8 +8,9 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import update
 
-from cxr_admin_ui import case_index, case_list, exports
-from cxr_admin_ui.pacing import Pacer
+from cxr_admin_ui.cases import case_index, case_list
+from cxr_admin_ui.web import exports
+from cxr_admin_ui.web.pacing import Pacer
 from cxr_node.status import Status
 from cxr_node.store.tables import Case, Delivery, Job, Priority, Result, now
 from tests.support.cases import add_case
@@ -222,7 +223,7 @@ def test_the_index_is_right_after_a_restart_whatever_its_file_holds(web, used, m
 
 def test_long_work_pauses_only_for_live_images(web, monkeypatch):
     pacer, pauses = Pacer(web.db), []
-    monkeypatch.setattr("cxr_admin_ui.pacing.sleep", pauses.append)
+    monkeypatch.setattr("cxr_admin_ui.web.pacing.sleep", pauses.append)
 
     def pauses_now():
         pauses.clear()

@@ -8,8 +8,8 @@ from cxr_models.classes import MODEL_NAMES
 from cxr_node.status import Status
 from cxr_node.store.admin_tables import JobState, ModelJob, ModelJobEvent
 from cxr_node.store.tables import ValidationRecord
-from cxr_worker import datasets, retraining
-from cxr_worker.model_jobs_runner import run_next
+from cxr_worker.jobs.runner import run_next
+from cxr_worker.versions import datasets, retraining
 from tests.support.cases import add_case
 from tests.support.cohort import write_cohort
 from tests.support.processes import wait_until

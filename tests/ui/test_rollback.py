@@ -5,7 +5,7 @@ import pytest
 from cxr_node.faults import SetupError
 from cxr_node.store import policies
 from cxr_node.store.tables import ValidationRecord
-from cxr_worker.registry import Registry
+from cxr_worker.versions.registry import Registry
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import binomtest
 from sklearn.metrics import roc_auc_score
 
-from cxr_admin_ui.figures import Proportion
+from cxr_admin_ui.monitoring.figures import Proportion
 from cxr_models.scoring import decide
 from cxr_models.version import Thresholds
 from cxr_node.status import Status

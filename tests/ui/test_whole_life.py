@@ -8,8 +8,8 @@ from playwright.sync_api import expect
 from cxr_models.examples import patient_key
 from cxr_models.version import ModelVersion
 from cxr_node.store.tables import Case
-from cxr_worker.datasets import _SPLITS
-from cxr_worker.registry import Registry
+from cxr_worker.versions.datasets import _SPLITS
+from cxr_worker.versions.registry import Registry
 from tests.support.cohort import made_to_pass, patient
 from tests.support.pacs import send
 from tests.support.radiographs import radiograph

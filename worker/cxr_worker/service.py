@@ -7,13 +7,13 @@ from functools import partial
 
 from cxr_models.classes import MODEL_NAMES
 from cxr_node.delivery.courier import delivering
-from cxr_node.listener import listening
+from cxr_node.receiving.listener import listening
 from cxr_node.settings import Settings
 from cxr_node.store import Store, policies, retention
 from cxr_node.store.leases import Leases
 from cxr_node.threads import Loop
-from cxr_worker.health import Role, beating, check_disk
-from cxr_worker.registry import Registry
+from cxr_worker.monitoring.health import Role, beating, check_disk
+from cxr_worker.versions.registry import Registry
 
 _RETENTION_INTERVAL_SECONDS = 3600
 
@@ -22,8 +22,8 @@ _RETENTION_INTERVAL_SECONDS = 3600
 def working(settings: Settings, store: Store) -> Iterator[Callable[[], None]]:
     """Analyse, deliver and expire. Yields a function that wakes an analysing thread."""
     from cxr_node.results import warm_up  # A process that only listens needs none of these.
-    from cxr_worker.analyst import Analyst
-    from cxr_worker.readers import Readers
+    from cxr_worker.analysis.analyst import Analyst
+    from cxr_worker.inference.readers import Readers
 
     worker = settings.worker
     readers, leases = Readers(settings, Registry(settings, store)), Leases(store.db, worker)

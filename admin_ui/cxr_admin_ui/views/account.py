@@ -9,10 +9,10 @@ from flask import session as cookie
 from flask.typing import ResponseReturnValue
 from flask_login import login_user
 
-from cxr_admin_ui.access import Visitor, for_viewers, open_to_all, visitor
-from cxr_admin_ui.formats import sentence
-from cxr_admin_ui.inputs import Input, Named, Password, Prose
 from cxr_admin_ui.site import site
+from cxr_admin_ui.web.access import Visitor, for_viewers, open_to_all, visitor
+from cxr_admin_ui.web.formats import sentence
+from cxr_admin_ui.web.inputs import Input, Named, Password, Prose
 from cxr_node.faults import SetupError
 from cxr_node.store import audit, credentials, users
 from cxr_node.store.admin_tables import Purpose, User

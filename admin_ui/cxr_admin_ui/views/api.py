@@ -8,22 +8,24 @@ from flask import Blueprint, Response, request
 from pydantic import Field
 from pydantic_core import to_json
 
-from cxr_admin_ui import case_list, figures, policy_changes
-from cxr_admin_ui.access import for_admins, for_reviewers, for_viewers, visitor
-from cxr_admin_ui.case_list import CaseFilter
-from cxr_admin_ui.inputs import Input, Reasoned, Share, Verdict
-from cxr_admin_ui.node_status import node_status
-from cxr_admin_ui.policy_changes import PolicyChange
-from cxr_admin_ui.preview import preview
+from cxr_admin_ui.cases import case_list
+from cxr_admin_ui.cases.case_list import CaseFilter
+from cxr_admin_ui.monitoring import figures
+from cxr_admin_ui.monitoring.node_status import node_status
 from cxr_admin_ui.site import found, site
+from cxr_admin_ui.thresholds import policy_changes
+from cxr_admin_ui.thresholds.policy_changes import PolicyChange
+from cxr_admin_ui.thresholds.preview import preview
 from cxr_admin_ui.views import case, cases, jobs, models
 from cxr_admin_ui.views.audit_trail import AuditFilter
 from cxr_admin_ui.views.overview import policy_in_force
+from cxr_admin_ui.web.access import for_admins, for_reviewers, for_viewers, visitor
+from cxr_admin_ui.web.inputs import Input, Reasoned, Share, Verdict
 from cxr_node.store import audit, audit_search, reviews
 from cxr_node.store.admin_tables import ModelJob
 from cxr_node.store.tables import Table
-from cxr_worker import model_jobs
-from cxr_worker.registry import thresholds_of
+from cxr_worker.jobs import model_jobs
+from cxr_worker.versions.registry import thresholds_of
 
 blueprint = Blueprint("api", __name__, url_prefix="/api")
 

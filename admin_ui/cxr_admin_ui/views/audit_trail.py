@@ -4,10 +4,10 @@ from flask import Blueprint, render_template, request
 from flask import session as cookie
 from flask.typing import ResponseReturnValue
 
-from cxr_admin_ui import exports
-from cxr_admin_ui.access import for_admins, visitor
-from cxr_admin_ui.inputs import Day, Id, Input, Words
 from cxr_admin_ui.site import site
+from cxr_admin_ui.web import exports
+from cxr_admin_ui.web.access import for_admins, visitor
+from cxr_admin_ui.web.inputs import Day, Id, Input, Words
 from cxr_node.store import audit, audit_chain, audit_search
 from cxr_node.store.audit_chain import Anchor, BrokenChain
 from cxr_node.store.audit_search import AuditQuery

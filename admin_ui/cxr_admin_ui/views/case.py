@@ -11,21 +11,21 @@ from pydicom import dcmread
 from sqlalchemy import select
 from sqlalchemy.orm import Session, joinedload
 
-from cxr_admin_ui import case_list, pictures
-from cxr_admin_ui.access import for_admins, for_reviewers, for_viewers, is_refresh, visitor
-from cxr_admin_ui.case_list import CaseFilter
-from cxr_admin_ui.formats import FILTERS
-from cxr_admin_ui.inputs import Verdict
-from cxr_admin_ui.sent_reports import read_message, read_report
+from cxr_admin_ui.cases import case_list, pictures
+from cxr_admin_ui.cases.case_list import CaseFilter
+from cxr_admin_ui.cases.sent_reports import read_message, read_report
 from cxr_admin_ui.site import found, site
 from cxr_admin_ui.views.cases import spelled_out
+from cxr_admin_ui.web.access import for_admins, for_reviewers, for_viewers, is_refresh, visitor
+from cxr_admin_ui.web.formats import FILTERS
+from cxr_admin_ui.web.inputs import Verdict
 from cxr_node.delivery import outbox
 from cxr_node.faults import SetupError
 from cxr_node.results.kinds import ResultKind
 from cxr_node.status import Status
 from cxr_node.store import audit, policies, reviews
 from cxr_node.store.tables import AuditEntry, Case, Delivery, Job, Policy, Result, now
-from cxr_worker import case_records
+from cxr_worker.analysis import case_records
 
 blueprint = Blueprint("case", __name__, url_prefix="/cases/<int:case_id>")
 

@@ -9,10 +9,11 @@ from flask import session as cookie
 from flask.typing import ResponseReturnValue
 from sqlalchemy import select
 
-from cxr_admin_ui import case_list, exports
-from cxr_admin_ui.access import for_reviewers, for_viewers, visitor
-from cxr_admin_ui.case_list import CaseFilter, Listing
+from cxr_admin_ui.cases import case_list
+from cxr_admin_ui.cases.case_list import CaseFilter, Listing
 from cxr_admin_ui.site import site
+from cxr_admin_ui.web import exports
+from cxr_admin_ui.web.access import for_reviewers, for_viewers, visitor
 from cxr_models.label_files import LabelError, read_labels
 from cxr_node.faults import SetupError
 from cxr_node.store import audit, reviews

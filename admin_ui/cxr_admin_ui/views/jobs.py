@@ -5,15 +5,15 @@ from collections import defaultdict
 from flask import Blueprint, redirect, render_template, url_for
 from flask.typing import ResponseReturnValue
 
-from cxr_admin_ui import charts
-from cxr_admin_ui.access import for_admins, for_viewers, visitor
-from cxr_admin_ui.inputs import submitted
+from cxr_admin_ui.monitoring import charts
 from cxr_admin_ui.site import found, site
+from cxr_admin_ui.web.access import for_admins, for_viewers, visitor
+from cxr_admin_ui.web.inputs import submitted
 from cxr_node.store.admin_tables import ModelJob, ModelJobEvent
 from cxr_node.store.tables import ValidationRecord
-from cxr_worker import model_jobs
-from cxr_worker.model_jobs import TrainingRequest, ValidationRequest
-from cxr_worker.registry import obstacle_to_promotion
+from cxr_worker.jobs import model_jobs
+from cxr_worker.jobs.model_jobs import TrainingRequest, ValidationRequest
+from cxr_worker.versions.registry import obstacle_to_promotion
 
 blueprint = Blueprint("jobs", __name__, url_prefix="/jobs")
 

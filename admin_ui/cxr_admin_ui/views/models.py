@@ -13,16 +13,17 @@ from pydantic import ValidationError
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from cxr_admin_ui import figures
-from cxr_admin_ui.access import for_admins, for_reviewers, for_viewers, visitor
-from cxr_admin_ui.case_index import LABELS
-from cxr_admin_ui.inputs import Reasoned, Words
+from cxr_admin_ui.cases.case_index import LABELS
+from cxr_admin_ui.monitoring import figures
 from cxr_admin_ui.site import found, site
+from cxr_admin_ui.web.access import for_admins, for_reviewers, for_viewers, visitor
+from cxr_admin_ui.web.inputs import Reasoned, Words
 from cxr_models.version import MANIFEST, Manifest
 from cxr_node.store import audit, policies
 from cxr_node.store.tables import ValidationRecord
-from cxr_worker import health, model_jobs
-from cxr_worker.registry import obstacle_to_promotion, rollback_target
+from cxr_worker.jobs import model_jobs
+from cxr_worker.monitoring import health
+from cxr_worker.versions.registry import obstacle_to_promotion, rollback_target
 
 blueprint = Blueprint("models", __name__, url_prefix="/models")
 
@@ -133,7 +134,7 @@ def _manifest(folder: Path) -> Manifest | None:
     """Without the checksums of the graphs, which promotion checks and which take a while."""
     try:
         return Manifest.model_validate_json((folder / MANIFEST).read_bytes())
-    except (OSError, ValidationError):
+    except OSError, ValidationError:
         return None
 
 
@@ -153,7 +154,7 @@ def _headline(folder: Path, of_baseline: bool) -> dict[str, Any] | None:
     """Read as plain JSON, since its schema would bring scikit-learn into the web server."""
     try:
         whole = json.loads((folder / "report.json").read_bytes())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     if of_baseline:
         return {"sample": whole["comparison"]["sample"], **whole["comparison"]["baseline"]}

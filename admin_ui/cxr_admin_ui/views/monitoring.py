@@ -7,13 +7,13 @@ from typing import Literal
 import numpy as np
 from flask import Blueprint, render_template
 
-from cxr_admin_ui import charts, drift, figures
-from cxr_admin_ui.access import for_viewers
-from cxr_admin_ui.case_index import Column, Facts
-from cxr_admin_ui.inputs import Input, Words
-from cxr_admin_ui.node_status import drift_alerts
+from cxr_admin_ui.cases.case_index import Column, Facts
+from cxr_admin_ui.monitoring import charts, drift, figures
+from cxr_admin_ui.monitoring.node_status import drift_alerts
 from cxr_admin_ui.site import site
 from cxr_admin_ui.views.overview import policy_in_force, volume_chart
+from cxr_admin_ui.web.access import for_viewers
+from cxr_admin_ui.web.inputs import Input, Words
 from cxr_node.status import Status
 
 blueprint = Blueprint("monitoring", __name__)

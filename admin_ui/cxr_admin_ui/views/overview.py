@@ -4,10 +4,11 @@ from datetime import date
 
 from flask import Blueprint, render_template
 
-from cxr_admin_ui import case_list, charts, figures
-from cxr_admin_ui.access import for_viewers
-from cxr_admin_ui.node_status import node_status
+from cxr_admin_ui.cases import case_list
+from cxr_admin_ui.monitoring import charts, figures
+from cxr_admin_ui.monitoring.node_status import node_status
 from cxr_admin_ui.site import site
+from cxr_admin_ui.web.access import for_viewers
 from cxr_node.store import policies
 from cxr_node.store.tables import Policy
 

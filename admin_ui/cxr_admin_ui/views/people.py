@@ -5,9 +5,9 @@ from typing import Literal
 from flask import Blueprint, flash, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
-from cxr_admin_ui.access import for_admins, visitor
-from cxr_admin_ui.inputs import Grant, Named
 from cxr_admin_ui.site import site
+from cxr_admin_ui.web.access import for_admins, visitor
+from cxr_admin_ui.web.inputs import Grant, Named
 from cxr_node.faults import SetupError
 from cxr_node.store import audit, credentials, users
 from cxr_node.store.admin_tables import UserRole

@@ -7,15 +7,16 @@ from flask.typing import ResponseReturnValue
 from pydantic import Field
 from sqlalchemy import select
 
-from cxr_admin_ui import charts, policy_changes
-from cxr_admin_ui.access import for_admins, for_viewers, visitor
-from cxr_admin_ui.inputs import Input
-from cxr_admin_ui.policy_changes import PolicyChange
-from cxr_admin_ui.preview import Preview, preview
+from cxr_admin_ui.monitoring import charts
 from cxr_admin_ui.site import found, site
+from cxr_admin_ui.thresholds import policy_changes
+from cxr_admin_ui.thresholds.policy_changes import PolicyChange
+from cxr_admin_ui.thresholds.preview import Preview, preview
+from cxr_admin_ui.web.access import for_admins, for_viewers, visitor
+from cxr_admin_ui.web.inputs import Input
 from cxr_models.version import Thresholds
 from cxr_node.store.tables import Policy
-from cxr_worker.registry import thresholds_of
+from cxr_worker.versions.registry import thresholds_of
 
 blueprint = Blueprint("thresholds", __name__, url_prefix="/thresholds")
 

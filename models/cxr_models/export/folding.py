@@ -9,7 +9,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval, fuse_linear_bn_eval
 Model = TypeVar("Model", bound=nn.Module)
 
 
-def fold_batch_norm(model: Model) -> Model:
+def fold_batch_norm[Model: nn.Module](model: Model) -> Model:
     """An equivalent copy for inference, whose layers keep their names."""
     folded = copy.deepcopy(model).eval()
     for stack in [module for module in folded.modules() if isinstance(module, nn.Sequential)]:

@@ -26,7 +26,7 @@ class Batch:
     painted: Tensor  #: a normal chest given synthetic opacity, and labelled pneumonia
     blended: Tensor
 
-    def to(self, device: torch.device) -> "Batch":
+    def to(self, device: torch.device) -> Batch:
         return Batch(**{name: tensor.to(device) for name, tensor in vars(self).items()})
 
 

@@ -41,7 +41,7 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.cases)
 
-    def only(self, examples: Sequence[Example]) -> "Dataset":
+    def only(self, examples: Sequence[Example]) -> Dataset:
         wanted = set(examples)
         return Dataset(tuple(case for case in self.cases if case.example in wanted))
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import TypeAlias
 
 from cxr_models.classes import CLASSES, MODEL_NAMES
 from cxr_models.version import ModelVersion
@@ -75,7 +74,7 @@ class Progress:
 
 
 #: Raising from it stops the run, which can then be resumed.
-ProgressCallback: TypeAlias = Callable[[Progress], None]
+type ProgressCallback = Callable[[Progress], None]
 
 
 def no_progress(_: Progress) -> None:

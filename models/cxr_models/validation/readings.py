@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 from joblib import cpu_count
@@ -19,7 +18,7 @@ from cxr_models.validation.metrics import Outcomes
 from cxr_models.validation.pictures import hide_lungs
 from cxr_models.validation.results import Omission
 
-Namer: TypeAlias = Callable[[Example], str]
+type Namer = Callable[[Example], str]
 #: What a reader raises over one picture. Anything else, such as a lost server, ends the run.
 _PICTURE_FAULTS = (ValueError, FloatingPointError)
 

@@ -10,12 +10,12 @@ from pynetdicom import _config
 from pynetdicom.association import Association
 from pynetdicom.status import code_to_category
 
-from cxr_node.attributes import element, text
+from cxr_node.dicom.attributes import element, text
+from cxr_node.dicom.selection import select
 from cxr_node.errors import Declined
 from cxr_node.faults import SetupError, Unavailable
 from cxr_node.network.connection import application_entity
 from cxr_node.network.outgoing import Caller
-from cxr_node.selection import select
 from cxr_node.settings.backfill import BackfillSettings
 from cxr_node.settings.destinations import DicomPeer
 

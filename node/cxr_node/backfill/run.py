@@ -10,8 +10,8 @@ from pydicom import Dataset
 from sqlalchemy import func, select
 from sqlalchemy.exc import IntegrityError
 
-from cxr_node.attributes import text
 from cxr_node.backfill.query import Pacs
+from cxr_node.dicom.attributes import text
 from cxr_node.faults import SetupError, Unavailable
 from cxr_node.settings import Settings
 from cxr_node.settings.destinations import DicomPeer

@@ -14,8 +14,8 @@ from pynetdicom import evt
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from cxr_node.attributes import items, text, word
 from cxr_node.delivery import health
+from cxr_node.dicom.attributes import items, text, word
 from cxr_node.faults import Unavailable
 from cxr_node.network.statuses import StoreStatus
 from cxr_node.store import audit

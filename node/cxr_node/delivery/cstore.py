@@ -15,12 +15,12 @@ from pynetdicom.status import code_to_category
 from cxr_node.delivery import commitment
 from cxr_node.delivery.implicit_vr import in_implicit_vr
 from cxr_node.delivery.sender import Parcel, Rejected
+from cxr_node.dicom.sop_classes import RESULT_CLASSES
 from cxr_node.faults import Unavailable
 from cxr_node.network.connection import application_entity
 from cxr_node.network.outgoing import Caller
 from cxr_node.network.statuses import StoreStatus, is_passing
 from cxr_node.settings import Destination
-from cxr_node.sop_classes import RESULT_CLASSES
 
 _config.STORE_SEND_CHUNKED_DATASET = True  # A path is then sent as the very bytes that it holds.
 

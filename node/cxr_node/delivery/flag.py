@@ -5,8 +5,8 @@ import json
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from cxr_node.header import Header
-from cxr_node.repairs import parse_date
+from cxr_node.dicom.header import Header
+from cxr_node.dicom.repairs import parse_date
 from cxr_node.results.verdict import Verdict
 
 

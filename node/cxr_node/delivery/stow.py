@@ -10,9 +10,9 @@ from dicomweb_client import DICOMwebClient
 from pydicom import Dataset, dcmread
 from requests import Response, Session
 
-from cxr_node.attributes import items, text, word
 from cxr_node.delivery.sender import Parcel, Rejected
 from cxr_node.delivery.web import Answer, WebSender
+from cxr_node.dicom.attributes import items, text, word
 from cxr_node.faults import Unavailable
 from cxr_node.network.statuses import StoreStatus, is_passing
 from cxr_node.settings import DicomWeb
@@ -24,7 +24,7 @@ _ALREADY_STORED = (StoreStatus.DUPLICATE_INSTANCE, 45070)  # The second is Azure
 class _Session(Session):
     """Takes dicomweb-client's request to our own transport, which has a deadline and no proxy."""
 
-    def __init__(self, sender: "StowSender") -> None:
+    def __init__(self, sender: StowSender) -> None:
         super().__init__()
         self._sender = sender
         self.answer: Answer | None = None
@@ -53,7 +53,7 @@ class StowSender(WebSender):
         result, self._session.answer = dcmread(BytesIO(parcel.read())), None
         try:
             report = self._client.store_instances([result])
-        except (ValueError, TypeError, AttributeError, KeyError, SyntaxError):
+        except ValueError, TypeError, AttributeError, KeyError, SyntaxError:
             if self._session.answer is None:
                 raise
             report = Dataset()  # The answer is not the JSON or XML that it claims to be.

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from http import HTTPStatus
 
 from cxr_node.delivery.sender import LinkSender, Rejected
-from cxr_node.equipment import PRODUCT
+from cxr_node.dicom.equipment import PRODUCT
 from cxr_node.faults import Unavailable
 from cxr_node.settings.destinations import WebAddress
 

@@ -7,7 +7,7 @@ from pydicom import config
 from pydicom.uid import UID
 from pynetdicom import AE, _config, evt
 
-from cxr_node.equipment import IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION_NAME
+from cxr_node.dicom.equipment import IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION_NAME
 from cxr_node.network.waking import wake_on_work
 
 MAX_PDU_BYTES = 1 << 20

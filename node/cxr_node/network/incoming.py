@@ -10,9 +10,9 @@ from pynetdicom.dimse import DIMSEServiceProvider
 from pynetdicom.dimse_messages import DIMSEMessage
 from pynetdicom.pdu_primitives import P_DATA
 
-from cxr_node.limits import MAX_OBJECT_BYTES
-from cxr_node.results.encoding import file_start
-from cxr_node.sop_classes import IMAGE_CLASSES
+from cxr_node.dicom.encoding import file_start
+from cxr_node.dicom.limits import MAX_OBJECT_BYTES
+from cxr_node.dicom.sop_classes import IMAGE_CLASSES
 from cxr_node.store.spool import Spool, SpoolFile
 
 _HEAD_BYTES = 1 << 18  # Enough of an object that is not kept to list it.

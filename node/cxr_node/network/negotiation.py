@@ -19,7 +19,7 @@ from pynetdicom.service_class import (
 from pynetdicom.sop_class import uid_to_service_class
 
 from cxr_node.delivery.commitment import PUSH_MODEL
-from cxr_node.sop_classes import TRANSFER_SYNTAXES
+from cxr_node.dicom.sop_classes import TRANSFER_SYNTAXES
 
 # pynetdicom gives the bare ServiceClass for what it does not know: private and retired classes.
 _SERVICES = (

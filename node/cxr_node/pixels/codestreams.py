@@ -52,7 +52,7 @@ def inspect(data: bytes) -> Codestream:
             return _inspect_jpeg(data)
         # Some encoders wrap the codestream in JP2 boxes, which PS3.5 A.4.4 forbids.
         return _inspect_jpeg_2000(data[data.index(_JPEG_2000_START, 0, 2**16) :])
-    except (ValueError, IndexError, ZeroDivisionError, struct.error):
+    except ValueError, IndexError, ZeroDivisionError, struct.error:
         raise Unreadable(DAMAGED) from None
 
 
@@ -66,7 +66,7 @@ def decode(stream: Codestream) -> Samples:
             return np.asarray(imagecodecs.jpegls_decode(stream.data + _END_OF_IMAGE))
         space = "RGB" if stream.samples == 3 else None
         samples = imagecodecs.jpeg8_decode(stream.data, colorspace=space, outcolorspace=space)
-    except (RuntimeError, ValueError):
+    except RuntimeError, ValueError:
         raise Unreadable(DAMAGED) from None
     check_jpeg_is_whole(samples, stream.precision)
     return np.asarray(samples)
@@ -83,7 +83,7 @@ def decode_reduced(stream: Codestream) -> Samples:
     try:
         with _ReducedJpeg2000(stream) as image:
             samples = np.asarray(image)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         raise Unreadable(DAMAGED) from None
     return np.asarray(samples >> (8 * samples.itemsize - stream.precision))  # Pillow fills the word
 

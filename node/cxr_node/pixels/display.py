@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from pydicom.dataset import Dataset
 
-from cxr_node.attributes import text, words
+from cxr_node.dicom.attributes import text, words
 from cxr_node.errors import Declined
 from cxr_node.pixels.layout import pixel_aspect
 from cxr_node.pixels.picture import Picture, Samples, shrink, thinned

@@ -10,14 +10,14 @@ from pydicom.dataelem import DataElement, RawDataElement
 from pydicom.dataset import Dataset
 from pydicom.encaps import generate_fragments
 
-from cxr_node.attributes import byte_order, element, text
+from cxr_node.dicom.attributes import byte_order, element, text
+from cxr_node.dicom.limits import MAX_FRAGMENTS
+from cxr_node.dicom.sop_classes import TRANSFER_SYNTAXES
 from cxr_node.errors import Declined, Unreadable
-from cxr_node.limits import MAX_FRAGMENTS
 from cxr_node.pixels import codestreams
 from cxr_node.pixels.codestreams import DAMAGED, TRUNCATED
 from cxr_node.pixels.layout import Layout
 from cxr_node.pixels.picture import Samples
-from cxr_node.sop_classes import TRANSFER_SYNTAXES
 
 _ITEM_TAG = b"\xfe\xff\x00\xe0"
 _MULTI_FRAME = "multi-frame image"
@@ -82,7 +82,7 @@ def _shaped(words: Samples, layout: Layout, *, planar: bool) -> Samples:
 def _only_frame(data: memoryview) -> bytes:
     try:
         offsets, *fragments = islice(generate_fragments(bytes(data)), MAX_FRAGMENTS + 2)
-    except (ValueError, struct.error):
+    except ValueError, struct.error:
         raise Unreadable(DAMAGED) from None
     if len(fragments) > MAX_FRAGMENTS:
         raise Unreadable("pixel data has too many fragments")
@@ -109,7 +109,7 @@ def _run_length(frame: bytes, layout: Layout) -> Samples:
             if len(plane) < count:
                 raise Unreadable(TRUNCATED)
             planes[index // width, :, width - 1 - index % width] = scratch[:count]
-    except (RuntimeError, ValueError, struct.error):
+    except RuntimeError, ValueError, struct.error:
         raise Unreadable(DAMAGED) from None
     return _shaped(planes.view(f"<u{width}"), layout, planar=True)
 

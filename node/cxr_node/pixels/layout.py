@@ -5,9 +5,9 @@ from typing import Self
 
 from pydicom.dataset import Dataset
 
-from cxr_node.attributes import numbers, text, word
+from cxr_node.dicom.attributes import numbers, text, word
+from cxr_node.dicom.limits import check_size
 from cxr_node.errors import Declined, Unreadable
-from cxr_node.limits import check_size
 
 _GREY = ("MONOCHROME1", "MONOCHROME2")
 _SPACINGS = ("PixelSpacing", "ImagerPixelSpacing", "NominalScannedPixelSpacing", "PixelAspectRatio")

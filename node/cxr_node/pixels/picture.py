@@ -1,7 +1,7 @@
 """The picture that models and heatmap start from, and how an image is brought to its size."""
 
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import cv2
 import numpy as np
@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from pydicom.dataset import Dataset
 
 # Two-dimensional, bones bright, windowed for display, square pixels, at most LONG_SIDE a side.
-Picture: TypeAlias = NDArray[np.uint8]
+type Picture = NDArray[np.uint8]
 # Integers of 8 or 16 bits, as stored.
-Samples: TypeAlias = NDArray[Any]
+type Samples = NDArray[Any]
 
 LONG_SIDE = 1024
 

@@ -8,8 +8,8 @@ import imagecodecs
 import numpy as np
 from PIL import Image, ImageOps
 
+from cxr_node.dicom.limits import check_size
 from cxr_node.errors import Unreadable
-from cxr_node.limits import check_size
 from cxr_node.pixels import codestreams
 from cxr_node.pixels.picture import Samples
 
@@ -25,7 +25,7 @@ def decode_png(data: bytes) -> Samples:
         columns, rows, colour_type = struct.unpack_from(">IIxB", data, 16)
         check_size(rows, columns, _PNG_SAMPLES[colour_type])
         return _luminance(imagecodecs.png_decode(data))
-    except (RuntimeError, ValueError, KeyError, struct.error):
+    except RuntimeError, ValueError, KeyError, struct.error:
         raise Unreadable("PNG file is damaged or truncated") from None
 
 
@@ -40,7 +40,7 @@ def decode_jpeg(data: bytes) -> Samples:
             image.draft("L", None)
             codestreams.check_jpeg_is_whole(np.asarray(image), 8)
             return np.asarray(ImageOps.exif_transpose(image).convert("L"))
-    except (OSError, ValueError, SyntaxError, struct.error):
+    except OSError, ValueError, SyntaxError, struct.error:
         raise Unreadable("JPEG file is damaged or truncated") from None
 
 

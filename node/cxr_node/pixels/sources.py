@@ -4,8 +4,10 @@ from pathlib import Path
 
 from pydicom.dataset import Dataset
 
+from cxr_node.dicom.limits import MAX_OBJECT_BYTES
+from cxr_node.dicom.parsing import TOO_LARGE, read_dataset
+from cxr_node.dicom.selection import select
 from cxr_node.errors import Unreadable
-from cxr_node.limits import MAX_OBJECT_BYTES
 from cxr_node.pixels import picture_files
 from cxr_node.pixels.colour import grey_of
 from cxr_node.pixels.display import render
@@ -13,8 +15,6 @@ from cxr_node.pixels.frames import decode_frame
 from cxr_node.pixels.layout import Layout
 from cxr_node.pixels.picture import Samples, SourceImage
 from cxr_node.pixels.stored_values import BitField, StoredValues, stored_values
-from cxr_node.reading import TOO_LARGE, read_dataset
-from cxr_node.selection import select
 
 
 def image_of(dataset: Dataset, *, in_full: bool = False) -> SourceImage:

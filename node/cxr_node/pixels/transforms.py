@@ -2,17 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from pydicom.dataelem import DataElement
 from pydicom.dataset import Dataset
 
-from cxr_node.attributes import byte_order, element, encoded, items, numbers, text, words
+from cxr_node.dicom.attributes import byte_order, element, encoded, items, numbers, text, words
 
-Levels: TypeAlias = NDArray[np.float64]
-Transform: TypeAlias = Callable[[Levels], Levels]
+type Levels = NDArray[np.float64]
+type Transform = Callable[[Levels], Levels]
 
 _MOST_ALTERNATIVES = 8
 

@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 from pydicom import uid
 from pydicom.dataset import Dataset
 
-from cxr_node.attributes import tag_and_vr, text, word
-from cxr_node.equipment import PRODUCT
+from cxr_node.dicom import encoding
+from cxr_node.dicom.attributes import tag_and_vr, text, word
+from cxr_node.dicom.encoding import Value
+from cxr_node.dicom.equipment import PRODUCT
+from cxr_node.dicom.header import is_child, sop_uid
 from cxr_node.errors import Unreadable
-from cxr_node.header import is_child, sop_uid
-from cxr_node.results import encoding, templates, wording
+from cxr_node.results import templates, wording
 from cxr_node.results.drawing import draw_heatmap
-from cxr_node.results.encoding import Value
 from cxr_node.results.identity import inherited, verbatim
 from cxr_node.results.kinds import ResultKind
 from cxr_node.results.region import hottest_outline

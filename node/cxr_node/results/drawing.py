@@ -5,19 +5,18 @@ No text lies on the radiograph, and the colour is a tint that keeps its light an
 
 from functools import cache, lru_cache
 from threading import Lock
-from typing import TypeAlias
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from cxr_node.equipment import PRODUCT
+from cxr_node.dicom.equipment import PRODUCT
 from cxr_node.results import wording
 from cxr_node.results.region import hottest_outline
 from cxr_node.results.verdict import Verdict
 
-Image: TypeAlias = NDArray[np.uint8]
-Colour: TypeAlias = tuple[int, int, int]
+type Image = NDArray[np.uint8]
+type Colour = tuple[int, int, int]
 
 # The header is one line: OHIF floats a control over whatever lies just below that.
 HEADER, FOOTER = 48, 130

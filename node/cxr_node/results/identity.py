@@ -10,10 +10,10 @@ from collections.abc import Mapping
 
 from pydicom.dataset import Dataset
 
-from cxr_node.attributes import character_set, decode, encoded, items, text
+from cxr_node.dicom.attributes import character_set, decode, encoded, items, text
+from cxr_node.dicom.encoding import Value
+from cxr_node.dicom.repairs import valid_age, valid_date, valid_sex, valid_time
 from cxr_node.errors import Unreadable
-from cxr_node.repairs import valid_age, valid_date, valid_sex, valid_time
-from cxr_node.results.encoding import Value
 
 _IDENTITY = ("PatientName", "PatientID", "AccessionNumber", "StudyInstanceUID")
 # Not used for matching, so left empty when they would make the result invalid.

@@ -16,8 +16,8 @@ from pydicom.dataset import Dataset
 from pydicom.filebase import DicomBytesIO
 from pydicom.filewriter import write_data_element
 
-from cxr_node.results import encoding
-from cxr_node.results.encoding import Value
+from cxr_node.dicom import encoding
+from cxr_node.dicom.encoding import Value
 
 
 class Blanks:

@@ -11,12 +11,12 @@ from pydicom import uid
 from pydicom.dataset import Dataset
 from pydicom.sr.coding import Code
 
-from cxr_node.equipment import MODEL_NAME, PRODUCT
+from cxr_node.dicom.equipment import MODEL_NAME, PRODUCT
+from cxr_node.dicom.sop_classes import RESULT_CLASSES
 from cxr_node.results.kinds import ResultKind
 from cxr_node.results.scores import PRIVATE_SCHEME, Quantity
 from cxr_node.results.stencil import Blanks, Stencil
 from cxr_node.results.wording import headline, model_name
-from cxr_node.sop_classes import RESULT_CLASSES
 
 _CONTAINS = hd.sr.RelationshipTypeValues.CONTAINS
 

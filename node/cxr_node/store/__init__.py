@@ -14,7 +14,7 @@ class Store:
     spool: Spool
 
     @classmethod
-    def open(cls, settings: Settings) -> "Store":
+    def open(cls, settings: Settings) -> Store:
         """Open the store, creating it or migrating it to this release if need be."""
         try:
             settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)

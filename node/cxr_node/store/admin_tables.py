@@ -25,7 +25,7 @@ class UserRole(StrEnum):
     REVIEWER = "reviewer"
     ADMIN = "admin"
 
-    def includes(self, other: "UserRole") -> bool:
+    def includes(self, other: UserRole) -> bool:
         return list(UserRole).index(self) >= list(UserRole).index(other)
 
 

@@ -23,7 +23,7 @@ _STANDARD_ERROR = 2
 Work = TypeVar("Work", bound=Leased)
 
 
-def still_held(session: Session, work: Work) -> Work | None:
+def still_held[Work: Leased](session: Session, work: Work) -> Work | None:
     """Lock and return the row, unless its lease ran out and someone else took it.
 
     Every outcome is committed under this check, which is why none can be committed twice.

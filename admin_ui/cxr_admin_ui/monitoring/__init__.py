@@ -1,0 +1,1 @@
+"""Figures, charts and alerts about the node's work."""

@@ -1,0 +1,132 @@
+"""How each part of the node is doing, and what needs a person's attention."""
+
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+
+from flask import url_for
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from cxr_admin_ui.monitoring import drift, figures
+from cxr_admin_ui.site import site
+from cxr_admin_ui.web.formats import duration, sentence
+from cxr_node.store import policies
+from cxr_node.store.admin_tables import JobState
+from cxr_node.store.tables import Delivery, DestinationHealth, now
+from cxr_worker.jobs import model_jobs
+from cxr_worker.monitoring import backlog, health
+
+_LATE = timedelta(minutes=5)
+_LATEST_DELIVERIES = 10_000
+_PARTS = {health.Role.LISTENER: "Listener", health.Role.WORKER: "Inference"}
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    detail: str
+    error: str | None
+
+
+@dataclass(frozen=True)
+class Outbox(Part):
+    last_sent: datetime | None = None  #: if it had any of the latest results
+    waiting: int = 0
+    oldest: datetime | None = None  #: of those waiting
+    awaiting_commitment: int = 0
+
+
+@dataclass(frozen=True)
+class Alert:
+    level: str  #: "error" or "warning"
+    title: str
+    text: str
+    link: str | None = None
+
+
+@dataclass(frozen=True)
+class NodeStatus:
+    parts: list[Part]
+    destinations: list[Outbox]
+    backlog: int
+    oldest_waiting: datetime | None
+    free_bytes: int
+    alerts: list[Alert]
+
+
+def node_status() -> NodeStatus:
+    settings, problems = site.settings, health.problems(site.store)
+    details = {
+        health.Role.LISTENER: f"{settings.listener.ae_title}, port {settings.listener.port}",
+        health.Role.WORKER: f"Triton at {settings.triton_url}"
+        if settings.triton_url
+        else "In process",
+    }
+    parts = [Part(name, details[role], problems.get(role)) for role, name in _PARTS.items()]
+    with site.db.read() as session:
+        destinations, policy = _destinations(session), policies.current(session)
+        live, oldest, backfilled = backlog.analyses(session)
+        last_jobs = model_jobs.latest(session, 1)
+    alerts = [Alert("error", f"{p.name} is failing", sentence(p.error)) for p in parts if p.error]
+    undelivered = url_for("cases.index", delivery="unfinished")
+    alerts += [
+        Alert("error", f"Results are not reaching {each.name}", sentence(each.error), undelivered)
+        for each in destinations
+        if each.error
+    ]
+    if oldest and now() - oldest > _LATE:
+        wait = duration((now() - oldest).total_seconds())
+        link = url_for("cases.index", outcome="queued")
+        alerts.append(Alert("error", "Analysis is behind", f"An image has waited {wait}.", link))
+    if not settings.recipients:
+        alerts.append(Alert("warning", "No destination", "Results are shown here, and not sent."))
+    if failed := figures.tally(figures.last_days(site.index.facts(), 2)).failed.count:
+        link = url_for("cases.index", outcome="failed", since=date.fromordinal(figures.today() - 1))
+        title = f"{failed:,} {'image' if failed == 1 else 'images'} could not be analysed"
+        alerts.append(Alert("warning", title, "Today and yesterday.", link))
+    alerts += drift_alerts(policy.model_version)
+    for job in last_jobs:
+        if job.state is JobState.FAILED and now() - job.created_at < timedelta(days=2):
+            link, text = url_for("jobs.show", job_id=job.id), "Its page says why."
+            alerts.append(Alert("warning", f"The last {job.kind} failed", text, link))
+    free = site.store.spool.free_bytes()
+    if free < 4 * settings.listener.min_free_mb << 20:
+        alerts.append(Alert("warning", "Storage is low", f"{free >> 20:,} MB is left."))
+    return NodeStatus(parts, destinations, live + backfilled, oldest, free, alerts)
+
+
+def drift_alerts(version: str) -> list[Alert]:
+    alerts = []
+    for sign in drift.signs(site.index, version):
+        subject = sign.name or ("an unnamed device" if sign.source else "all devices together")
+        title = f"Drift on {subject}" if sign.kind == "drift" else f"No images from {subject}"
+        link = (
+            url_for("cases.index", sender=sign.name)
+            if sign.source == "sender"
+            else url_for("monitoring.index", device=sign.name or None)
+        )
+        alerts.append(Alert("warning", title, sign.text, link))
+    return alerts
+
+
+def _destinations(session: Session) -> list[Outbox]:
+    waiting = backlog.deliveries(session)
+    latest = select(Delivery.destination, Delivery.delivered_at).order_by(Delivery.id.desc())
+    sent = latest.limit(_LATEST_DELIVERIES).subquery().c
+    last = select(sent.destination, func.max(sent.delivered_at)).group_by(sent.destination)
+    last_sent = dict(session.execute(last).all())
+    errors = {each.name: each.error for each in session.scalars(select(DestinationHealth))}
+    parts = [
+        Outbox(
+            each.name,
+            f"{each.protocol}, {each.address}",
+            errors.get(each.name),
+            last_sent.get(each.name),
+            *waiting.pop(each.name, backlog.Deliveries()),
+        )
+        for each in site.settings.recipients
+    ]
+    gone = "results are waiting for it, but it is no longer in the configuration"
+    return parts + [
+        Outbox(name, "Not configured", gone, None, *queue) for name, queue in waiting.items()
+    ]

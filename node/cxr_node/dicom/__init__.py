@@ -1,0 +1,1 @@
+"""Reading and encoding DICOM objects, apart from their pixels."""

@@ -1,0 +1,120 @@
+"""Reading attribute values without trusting them.
+
+Everything here works from an element's encoded bytes. pydicom's own conversion raises or warns
+on malformed values, quotes them when it does, and discards the bytes that results must repeat.
+"""
+
+import math
+import re
+import struct
+from functools import cache
+
+from pydicom.charset import convert_encodings, decode_bytes, python_encoding
+from pydicom.datadict import dictionary_VR
+from pydicom.dataelem import DataElement, RawDataElement
+from pydicom.dataset import Dataset
+from pydicom.filebase import DicomBytesIO
+from pydicom.filewriter import write_data_element
+from pydicom.tag import BaseTag, Tag
+from pydicom.valuerep import TEXT_VR_DELIMS
+from pydicom.values import convert_SQ
+
+from cxr_node.dicom.limits import MAX_SEQUENCE_BYTES
+
+_LONGEST_TEXT = 1024
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_CHARACTER_SETS = {re.sub(r"[\W_]", "", term): term for term in python_encoding}
+
+
+@cache
+def tag_and_vr(keyword: str) -> tuple[BaseTag, str]:
+    return Tag(keyword), dictionary_VR(keyword)
+
+
+def element(dataset: Dataset, keyword: str) -> DataElement | RawDataElement | None:
+    """Return an element as it stands, converted or not."""
+    found: DataElement | RawDataElement | None
+    found = dataset.get_item(tag_and_vr(keyword)[0], keep_deferred=True)
+    return found
+
+
+def encoded(dataset: Dataset, keyword: str) -> bytes:
+    """Return the bytes of a value, which are empty if it is absent."""
+    found = element(dataset, keyword)
+    if found is None or found.value is None or found.VR == "SQ":
+        return b""
+    if isinstance(found, RawDataElement) or isinstance(found.value, bytes):
+        return bytes(found.value)
+    buffer = DicomBytesIO()
+    buffer.is_little_endian = buffer.is_implicit_VR = True
+    is_text = found.VR in ("PN", "LO", "SH", "ST", "LT", "UT", "UC")
+    write_data_element(buffer, found, list(character_set(dataset)) if is_text else None)
+    return bytes(buffer.getvalue()[8:])
+
+
+def byte_order(dataset: Dataset, keyword: str) -> str:
+    found = element(dataset, keyword)
+    return ">" if isinstance(found, RawDataElement) and not found.is_little_endian else "<"
+
+
+def character_set(dataset: Dataset) -> tuple[str, ...]:
+    """Return the terms of Specific Character Set, with mere misspellings put right."""
+    declared = encoded(dataset, "SpecificCharacterSet")[:_LONGEST_TEXT].decode("latin-1")
+    terms = (term.strip(" \0") for term in declared.upper().split("\\"))
+    return tuple(_CHARACTER_SETS.get(re.sub(r"[\W_]", "", term), term) for term in terms)
+
+
+def decode(value: bytes, keyword: str, dataset: Dataset) -> str:
+    """Decode a value of this attribute by the data set's character set."""
+    if value.isascii() and b"\x1b" not in value:
+        return value.decode("ascii")
+    known = [term if term in python_encoding else "" for term in character_set(dataset)]
+    delimiters = TEXT_VR_DELIMS | (set(b"^=") if tag_and_vr(keyword)[1] == "PN" else set())
+    return decode_bytes(value, convert_encodings(known), delimiters)
+
+
+def text(dataset: Dataset, keyword: str) -> str:
+    """Return a value as printable text, with backslashes between multiple values."""
+    value = encoded(dataset, keyword)[:_LONGEST_TEXT]
+    return _UNPRINTABLE.sub("", decode(value, keyword, dataset)).strip()
+
+
+def numbers(dataset: Dataset, keyword: str) -> list[float]:
+    """Return the values of a decimal or integer string, or none unless all are finite numbers."""
+    try:
+        values = [float(part) for part in text(dataset, keyword).replace(",", ".").split("\\")]
+    except ValueError:
+        return []
+    return values if all(map(math.isfinite, values)) else []
+
+
+def words(dataset: Dataset, keyword: str) -> tuple[int, ...]:
+    """Return the first few values of a US or SS attribute, as unsigned."""
+    found = element(dataset, keyword)
+    if isinstance(found, DataElement) and found.VM and not isinstance(found.value, bytes):
+        values = found.value if found.VM > 1 else [found.value]
+        return tuple(int(value) & 0xFFFF for value in values)
+    value = encoded(dataset, keyword)[:16]
+    return struct.unpack_from(f"{byte_order(dataset, keyword)}{len(value) // 2}H", value)
+
+
+def word(dataset: Dataset, keyword: str, default: int = 0) -> int:
+    return next(iter(words(dataset, keyword)), default)
+
+
+def items(dataset: Dataset, keyword: str) -> list[Dataset]:
+    """Return the items of a sequence, or none if it is absent, damaged or absurdly long."""
+    found = element(dataset, keyword)
+    if isinstance(found, DataElement):
+        return list(found.value) if found.VR == "SQ" else []
+    if found is None or not found.value or len(found.value) > MAX_SEQUENCE_BYTES:
+        return []
+    unknown = found.VR == "UN"  # always implicit VR little endian inside (PS3.5 6.2.2)
+    try:
+        return list(
+            convert_SQ(
+                found.value, found.is_implicit_VR or unknown, found.is_little_endian or unknown
+            )
+        )
+    except Exception:  # noqa: BLE001 - pydicom raises many types on damaged input
+        return []

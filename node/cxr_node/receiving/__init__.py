@@ -1,0 +1,1 @@
+"""The first step: taking objects in, and making them durable."""

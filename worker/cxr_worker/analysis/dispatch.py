@@ -1,0 +1,80 @@
+"""What is sent of one outcome: prepared beside the database, and posted in its transaction."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from sqlalchemy.orm import Session
+
+from cxr_node.delivery import notices, outbox, routing
+from cxr_node.delivery.flag import Flag
+from cxr_node.dicom.header import Header, read_dataset
+from cxr_node.results.kinds import ResultKind
+from cxr_node.settings import Settings, Subscriber
+from cxr_node.status import Status
+from cxr_node.store import Store
+from cxr_node.store.tables import Case, Job, Policy, Result
+from cxr_worker.analysis.outcome import Outcome, results_of
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    callers: list[str]  # Those whose destinations it was prepared for.
+    plan: outbox.Plan = field(default_factory=dict)
+    results: Sequence[Result] = ()
+    subscribers: Sequence[Subscriber] = ()
+    flag: Flag | None = None
+
+    def post(self, session: Session, case: Case) -> None:
+        due_at = notices.post(session, self.subscribers, self.flag) if self.flag else None
+        outbox.post(session, case, self.plan, self.results, due_at)
+
+
+def is_unchanged(job: Job, case: Case, policy: Policy, outcome: Outcome) -> bool:
+    """Whether an image that came again has only been found to be what its row says already."""
+    return job.served is not None and (case.policy_id, case.status) == (policy.id, outcome.status)
+
+
+def prepare(
+    settings: Settings, store: Store, job: Job, case: Case, policy: Policy, outcome: Outcome
+) -> Dispatch:
+    """Build and spool what is due. Raise Unreadable if there is no study to put it in."""
+    callers = routing.live_callers(case)
+    if policy.silent or outcome.status is Status.IGNORED:
+        return Dispatch(callers)
+    archives, reading = routing.due(settings.archives, callers, job.served), outcome.reading
+    if reading:
+        plan = outbox.plan_for_verdict(archives, reading.flagged)
+    else:
+        plan = outbox.plan_for_not_analysed(archives)
+
+    results: list[Result] = []
+    if is_unchanged(job, case, policy, outcome):
+        # Under the same UIDs, so that two sites which share their studies end up with one set.
+        with store.db.read() as session:
+            results = outbox.current_results(session, case)
+    kinds = dict.fromkeys(kind for kinds in plan.values() for kind in kinds)
+    if missing := [kind for kind in kinds if all(kind != each.kind for each in results)]:
+        results += _spool(store, case, policy, outcome, missing)
+
+    subscribers = routing.due(settings.subscribers, callers, job.served)
+    if not (subscribers and reading and reading.flagged and outcome.source):
+        return Dispatch(callers, plan, results)
+    flag = Flag(case.id, Header.of(outcome.source), outcome.verdict)
+    return Dispatch(callers, plan, results, subscribers, flag)
+
+
+def _spool(
+    store: Store, case: Case, policy: Policy, outcome: Outcome, kinds: list[ResultKind]
+) -> list[Result]:
+    header = outcome.source or read_dataset(store.spool.path(case.image or ""), pixels=False)
+    built = results_of(outcome, header, kinds, policy.model_version)
+    names = store.spool.put_all([each.data for each in built])
+    return [
+        Result(
+            kind=each.kind,
+            sop_class_uid=each.sop_class_uid,
+            sop_instance_uid=each.sop_instance_uid,
+            file=name,
+        )
+        for each, name in zip(built, names, strict=True)
+    ]

@@ -1,0 +1,126 @@
+"""Analysing files on disk, on every core, with no node."""
+
+import logging
+import os
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import cv2
+
+from cxr_models.reader import Reader
+from cxr_models.version import InvalidVersion, ModelVersion
+from cxr_node.dicom.header import read_dataset
+from cxr_node.errors import Unreadable
+from cxr_node.faults import SetupError
+from cxr_node.pixels import open_image
+from cxr_node.results import draw_heatmap
+from cxr_node.results.kinds import ResultKind
+from cxr_node.status import Status
+from cxr_worker.analysis.outcome import Outcome, analyse, results_of
+
+log = logging.getLogger(__name__)
+
+
+def open_version(folder: Path | None) -> ModelVersion:
+    try:
+        return ModelVersion.open(folder) if folder else ModelVersion.shipped()
+    except InvalidVersion as error:
+        raise SetupError(f"not a model version: {error}") from error
+
+
+def files_in(paths: Sequence[Path]) -> list[Path]:
+    """The files named, and those in the folders named, less hidden ones."""
+    files = []
+    for path in paths:
+        if not path.is_dir():
+            files.append(path)
+            continue
+        inside = [
+            file
+            for file in sorted(path.rglob("*"))
+            if file.is_file()
+            and not any(part.startswith(".") for part in file.relative_to(path).parts)
+        ]
+        if not inside:
+            raise SetupError(f"{path} holds no files")
+        files += inside
+    return files
+
+
+def analyse_files(
+    files: Sequence[Path], version: ModelVersion, out: Path | None
+) -> Iterator[dict[str, Any]]:
+    """Yield each file's answer in the order given, in the form that `--json` prints."""
+    if out:
+        out.mkdir(parents=True, exist_ok=True)
+    reader, threads = Reader(version), (os.cpu_count() or 1) + 1
+    pending: deque[Future[dict[str, Any]]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for file, stem in zip(files, _distinct_stems(files), strict=True):
+            pending.append(pool.submit(_answer, file, reader, version.id, out and out / stem))
+            while pending and (pending[0].done() or len(pending) > 2 * threads):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def _distinct_stems(files: Sequence[Path]) -> Iterator[str]:
+    """Exports often name every study's image alike, and no results may overwrite others."""
+    taken: set[str] = set()
+    last_number: dict[str, int] = {}
+    for file in files:
+        base = stem = (file.stem if file.suffix[1:].isalpha() else file.name)[:200]
+        while stem.casefold() in taken:
+            last_number[base] = last_number.get(base, 1) + 1
+            stem = f"{base}-{last_number[base]}"
+        taken.add(stem.casefold())
+        yield stem
+
+
+def _answer(file: Path, reader: Reader, version_id: str, prefix: Path | None) -> dict[str, Any]:
+    try:
+        file.stat()
+        outcome = analyse(lambda: open_image(file), reader)
+        if prefix and outcome.status is not Status.IGNORED:
+            _write(outcome, file, version_id, prefix)
+    except Unreadable as reason:
+        outcome = Outcome(Status.FAILED, str(reason))
+    except OSError as error:
+        outcome = Outcome(Status.FAILED, f"{error.strerror}: {error.filename}")
+    except Exception as error:
+        log.exception("analysis failed")
+        outcome = Outcome(Status.FAILED, f"internal error ({type(error).__name__})")
+    reading = outcome.reading
+    if reading is None:
+        status = Status.FAILED if outcome.status is Status.FAILED else Status.DECLINED
+        return {"path": str(file), "status": status, "reason": outcome.reason}
+    return {
+        "path": str(file),
+        "status": outcome.status,
+        "flagged": reading.flagged,
+        "finding": reading.finding,
+        "scores": reading.scores,
+        "models": reading.models,
+        "model_version": reading.version_id,
+    } | ({"notes": outcome.reason} if outcome.reason else {})
+
+
+def _write(outcome: Outcome, file: Path, version_id: str, prefix: Path) -> None:
+    if outcome.reading is None:
+        with suppress(Unreadable):  # Not DICOM, or no study to report to. The first reason stands.
+            (report,) = results_of(
+                outcome, read_dataset(file, pixels=False), [ResultKind.SR], version_id
+            )
+            Path(f"{prefix}.{report.kind}.dcm").write_bytes(report.data)
+    elif outcome.source is not None:
+        for result in results_of(
+            outcome, outcome.source, [ResultKind.SR, ResultKind.HEATMAP], version_id
+        ):
+            Path(f"{prefix}.{result.kind}.dcm").write_bytes(result.data)
+    elif outcome.picture is not None:
+        rgb = draw_heatmap(outcome.picture, outcome.verdict)
+        Path(f"{prefix}.heatmap.png").write_bytes(cv2.imencode(".png", rgb[..., ::-1])[1].tobytes())

@@ -1,0 +1,1 @@
+"""Running model versions, in this process or on Triton."""

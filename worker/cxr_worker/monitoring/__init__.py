@@ -1,0 +1,1 @@
+"""Whether the node is doing its job: health, metrics and the doctor."""

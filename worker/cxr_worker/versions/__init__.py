@@ -1,0 +1,1 @@
+"""A site's model versions: registering, training and validating them."""
