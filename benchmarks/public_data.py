@@ -8,7 +8,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from cxr_models.classes import Picture
+from cxr_models.arrays import Picture
 from cxr_models.examples import Example
 from cxr_models.training.options import Progress
 

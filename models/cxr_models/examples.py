@@ -1,12 +1,13 @@
 """Labelled radiographs, as training and validation receive them."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from cxr_models.classes import Picture
+from cxr_models.arrays import Picture
+from cxr_models.preprocessing import Box
 
 __all__ = ["Example", "Loader", "Picture", "identified", "keys_of", "patient_key"]
 
@@ -18,13 +19,16 @@ class Example:
     """One labelled image. An empty string means that the fact is not known."""
 
     path: Path
-    label: str  #: one of CLASSES
+    #: Whether each finding is present. One that is unknown or uncertain is left out.
+    labels: Mapping[str, bool] = field(hash=False)
     patient: str
     source: str = ""  #: hospital, device or publisher
     view: str = ""
     age_group: str = ""  #: "adult" or "child"
     sex: str = ""
-    split: str = ""  #: "train", "val" or "test"
+    split: str = ""  #: "train", "val", "test", or "external", which is never trained on
+    boxes: tuple[tuple[str, Box], ...] = ()  #: where findings lie, by key
+    trust: float = 1  #: how much its labels count in training
 
 
 def identified(example: Example) -> Example:

@@ -9,13 +9,15 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from cxr_models.classes import Floats, Picture
+from cxr_models.arrays import Floats, Picture
+from cxr_models.version.manifest import InputRecipe, View
 
 WORKING_SIDE = 320
 SCOUT_SIDE = 128
 #: The lung field keeps this many pixels a side; finer detail is mostly the scanner's signature.
-FIELD_SIDE = 160
-INPUT_SIDES = {"cresnext": 256, "twoscale": 224, "focuscovid": 224, "inasnet": 224}
+FIELD_SIDE = 192
+#: The pixels that each view leaves off every side of the field.
+_MARGINS = {View.LUNGS: 16, View.CHEST: 8}
 
 _FLAT_GREY_LEVELS = 3
 _NEIGHBOURS = ((0, 0), (0, 1), (0, 2), (1, 2), (2, 2), (2, 1), (2, 0), (1, 0))
@@ -39,6 +41,34 @@ class Box:
             self.width * outer.width,
             self.height * outer.height,
         )
+
+    def relative_to(self, other: Box) -> Box:
+        """This box in fractions of `other`: the inverse of `within`."""
+        return Box(
+            (self.left - other.left) / other.width,
+            (self.top - other.top) / other.height,
+            self.width / other.width,
+            self.height / other.height,
+        )
+
+    def grown(self, factor: float) -> Box:
+        """With the same centre, and sides `factor` times as long."""
+        return Box((1 - factor) / 2, (1 - factor) / 2, factor, factor).within(self)
+
+    def clipped(self) -> Box:
+        """The part that does not overhang."""
+        left, top = max(self.left, 0), max(self.top, 0)
+        right, bottom = min(self.left + self.width, 1), min(self.top + self.height, 1)
+        return Box(left, top, max(right - left, 0), max(bottom - top, 0))
+
+    def slices(self, shape: tuple[int, ...]) -> tuple[slice, slice]:
+        """Its rows and columns in an array of `shape`: at least one of each."""
+        box = self.clipped()
+        top, left = (
+            min(round(at * n), n - 1) for at, n in zip((box.top, box.left), shape, strict=True)
+        )
+        rows, columns = max(1, round(box.height * shape[0])), max(1, round(box.width * shape[1]))
+        return slice(top, min(top + rows, shape[0])), slice(left, min(left + columns, shape[1]))
 
     def cut(self, image: Floats, side: int) -> Floats:
         """Resample this part of `image` to a square."""
@@ -65,13 +95,16 @@ class Box:
         )
 
 
+WHOLE = Box(0, 0, 1, 1)
+
+
 @dataclass(frozen=True)
 class LungField:
     """The lungs and their surroundings, resampled to FIELD_SIDE."""
 
     grey: Floats  #: 0 to 1
     lungs: Floats  #: the probability that a pixel is lung
-    box: Box  #: where this lies in the frame
+    box: Box = WHOLE  #: where this lies in the picture
 
 
 def resize(image: Floats, width: int, height: int) -> Floats:
@@ -82,15 +115,16 @@ def resize(image: Floats, width: int, height: int) -> Floats:
 
 
 def blur(image: Floats, sigma: float) -> Floats:
+    """Gaussian blur, with `sigma` in pixels."""
     return np.asarray(cv2.GaussianBlur(image, (0, 0), sigma), np.float32)
 
 
-def frame(picture: Picture) -> tuple[Floats, Box]:
-    """The picture without its flat borders, at the working size, and where that part lies."""
+def frame(picture: Picture, part: Box = WHOLE) -> tuple[Floats, Box]:
+    """A part of the picture without its flat borders, at the working size, and where it lies."""
     if picture.ndim != 2 or picture.dtype != np.uint8 or picture.size == 0:
         raise ValueError(f"expected a 2-D uint8 picture, got {picture.dtype} {picture.shape}")
     height, width = picture.shape
-    top, bottom, left, right = 0, height, 0, width
+    (top, bottom), (left, right) = ((each.start, each.stop) for each in part.slices(picture.shape))
     # Twice, since bars at the sides hide that the rows between them are flat, and the reverse.
     for _ in range(2):
         first, last = _varied_rows(picture[top:bottom, left:right])
@@ -117,15 +151,20 @@ def scout_input(grey: Floats) -> Floats:
     return _equalise(small, np.ones_like(small))[None]
 
 
-def lung_field(grey: Floats, lungs: Floats) -> LungField:
-    """Crop a frame to its lungs, given a map of them at any size."""
+def around_lungs(lungs: Floats) -> Box:
+    """Where the lung field lies in a map of the lungs."""
     # Moments rather than extremes, so that a small change in the map barely moves the crop.
     weight = np.clip(2 * lungs - 0.5, 0, 1) + 1e-4
     left, width = _extent(weight.sum(axis=0), deviations=2.0)
     top, height = _extent(weight.sum(axis=1), deviations=2.35)
-    box = Box(left, top, width, height)
+    return Box(left, top, width, height).grown(FIELD_SIDE / (FIELD_SIDE - 2 * _MARGINS[View.LUNGS]))
+
+
+def lung_field(grey: Floats, lungs: Floats, framed: Box) -> LungField:
+    """Crop a frame to its lungs, given a map of them at any size and where the frame lies."""
+    box = around_lungs(lungs)
     field = resize(box.cut(grey, 2 * FIELD_SIDE), FIELD_SIDE, FIELD_SIDE)
-    return LungField(field, box.cut(lungs, FIELD_SIDE), box)
+    return LungField(field, box.cut(lungs, FIELD_SIDE), box.within(framed))
 
 
 def _extent(profile: Floats, deviations: float) -> tuple[float, float]:
@@ -136,7 +175,25 @@ def _extent(profile: Floats, deviations: float) -> tuple[float, float]:
     return centre - half, 2 * half
 
 
-def normalise(grey: Floats, lungs: Floats) -> Floats:
+def view_box(view: View, field: LungField) -> Box:
+    """Where a view lies in the lung field."""
+    if view is View.PICTURE:
+        return WHOLE.relative_to(field.box)
+    return WHOLE.grown(1 - 2 * _MARGINS[view] / FIELD_SIDE)
+
+
+def view_of(view: View, field: LungField) -> Floats:
+    """The lungs or the chest, with the tone curve taken out."""
+    inside = (slice(_MARGINS[view], -_MARGINS[view]),) * 2
+    grey = field.grey[inside]
+    if view is View.LUNGS:
+        return _faded(grey, field.lungs[inside])
+    weight = np.zeros_like(grey)
+    weight[20:-20, 16:-16] = 1  # What lies around the chest has no say in its tone.
+    return _equalise(grey, weight) * np.float32(0.8)
+
+
+def _faded(grey: Floats, lungs: Floats) -> Floats:
     """Equalise the tone around the lungs and fade the rest to zero."""
     near = np.clip(3 * blur(resize(lungs, 40, 40), 1.3) - 0.3, 0, 1)
     # The mediastinum stays, as the soft tissue that opacity is judged against.
@@ -162,11 +219,13 @@ def _equalise(grey: Floats, weight: Floats) -> Floats:
     return np.asarray(table[below] + np.diff(table)[below] * fraction, np.float32)
 
 
-def network_input(name: str, field: Floats, side: int | None = None) -> Floats:
-    """One model's input, [channels, side, side], from a normalised lung field."""
-    side = side or INPUT_SIDES[name]
-    image = resize(field, side, side)
-    return np.stack([image, local_binary_pattern(image)]) if name == "twoscale" else image[None]
+def network_input(recipe: InputRecipe, view: Floats) -> Floats:
+    """One network's input, in the recipe's shape."""
+    image = resize(view, recipe.size, recipe.size)
+    if recipe.binary_pattern:
+        return np.stack([image, local_binary_pattern(image)])
+    mean, std = (np.array(each, np.float32)[:, None, None] for each in (recipe.mean, recipe.std))
+    return np.ascontiguousarray(np.broadcast_to((image - mean) / std, recipe.shape))
 
 
 def local_binary_pattern(image: Floats) -> Floats:

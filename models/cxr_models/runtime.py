@@ -7,7 +7,6 @@ import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -16,7 +15,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from cxr_models import engines
-from cxr_models.classes import Floats
+from cxr_models.arrays import Floats
 from cxr_models.version import ModelVersion
 
 _CORES = os.cpu_count() or 1
@@ -24,17 +23,15 @@ _CORES = os.cpu_count() or 1
 _THREADS_EACH = max(1, _CORES // 2)
 # OpenVINO deadlocks the process if two threads make its first inference at once.
 _FIRST_RUN = threading.Lock()
-_SLOWEST_FIRST = ("cresnext", "focuscovid", "inasnet", "twoscale")  # So that cores finish together.
+# So that the cores finish together. A site's own network is taken to be slower than these.
+_SLOWEST_FIRST = {"cresnext": 1, "focuscovid": 2, "inasnet": 3, "twoscale": 4}
 
-
-@dataclass(frozen=True)
-class NetworkOutput:
-    logits: Floats  #: [1, classes]
-    cam: Floats  #: [1, height, width]: Grad-CAM of the log-odds of any pneumonia against none
+#: A graph's outputs by name, each with a leading batch axis of 1.
+type Outputs = Mapping[str, Floats]
 
 
 class Networks(Protocol):
-    def run(self, inputs: Mapping[str, Floats]) -> Mapping[str, NetworkOutput]:
+    def run(self, inputs: Mapping[str, Floats]) -> Mapping[str, Outputs]:
         """Run each named model on its input: one image, with a leading batch axis of 1."""
         ...
 
@@ -44,6 +41,7 @@ type Graph = Callable[[Floats], dict[str, Floats]]
 
 
 def open_graph(path: Path) -> Graph:
+    """Load a graph on the runtime that suits this processor."""
     # OpenVINO's 8-bit kernels are for x86; on Arm it only simulates them in floating point.
     on_x86 = platform.machine() in ("x86_64", "AMD64")
     return OpenVinoGraph(path) if on_x86 else OnnxRuntimeGraph(path)
@@ -57,10 +55,11 @@ class OnnxRuntimeGraph:
         # Each graph's idle threads would otherwise spin on the cores that the next needs.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self._session = runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        self._input = self._session.get_inputs()[0].name
         self._outputs = [output.name for output in self._session.get_outputs()]
 
     def __call__(self, image: Floats) -> dict[str, Floats]:
-        values = self._session.run(self._outputs, {"image": image})
+        values = self._session.run(self._outputs, {self._input: image})
         return dict(zip(self._outputs, values, strict=True))
 
 
@@ -95,7 +94,7 @@ class OpenVinoGraph:
             request = self._compiled.create_infer_request()
         outputs = request.infer([image])
         self._idle.put(request)
-        return {port.any_name: value for port, value in outputs.items()}
+        return {name: value for port, value in outputs.items() for name in port.names}
 
 
 class LocalNetworks:
@@ -103,16 +102,16 @@ class LocalNetworks:
 
     def __init__(self, version: ModelVersion) -> None:
         # INASNET's many small layers take as long to compile as the other three together.
-        names = sorted(version.manifest.models, key=lambda name: name != "inasnet")
+        names = sorted(version.manifest.networks, key=lambda name: name != "inasnet")
         with ThreadPoolExecutor(_CORES) as pool:
             graphs = pool.map(open_graph, map(version.graph, names))
             self._graphs = dict(zip(names, graphs, strict=True))
         self._pool = ThreadPoolExecutor(_CORES, "inference", _give_way)
 
-    def run(self, inputs: Mapping[str, Floats]) -> Mapping[str, NetworkOutput]:
-        order = sorted(inputs, key=_SLOWEST_FIRST.index)
+    def run(self, inputs: Mapping[str, Floats]) -> Mapping[str, Outputs]:
+        order = sorted(inputs, key=lambda name: _SLOWEST_FIRST.get(name, 0))
         running = {name: self._pool.submit(self._graphs[name], inputs[name]) for name in order}
-        return {name: NetworkOutput(**running[name].result()) for name in inputs}
+        return {name: running[name].result() for name in inputs}
 
 
 def _give_way() -> None:

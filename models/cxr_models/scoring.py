@@ -1,49 +1,59 @@
-"""From logits to calibrated scores, and from scores to the triage decision."""
+"""From the networks' outputs to a calibrated score for each finding."""
 
 from collections.abc import Mapping
-from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
-from cxr_models.classes import Floats
-from cxr_models.version import Calibration, Manifest, Thresholds
+from cxr_models.arrays import Floats
+from cxr_models.version.manifest import Activation, Calibration, Manifest
 
-type Finding = Literal["none", "pneumonia", "covid19"]
-
-
-def log_odds(logits: Floats) -> Floats:
-    """Of any pneumonia against none, and of covid19 against other pneumonia, on the last axis.
-
-    The two are calibrated apart. The second leans on where an image came from, and a bias on the
-    covid19 logit would carry that into the flag.
-    """
-    flag = np.logaddexp.reduce(logits[..., 1:], axis=-1) - logits[..., 0]
-    return np.stack([flag, logits[..., -1] - logits[..., 1]], axis=-1)
+#: By finding, a number for each image.
+type ByFinding = dict[str, NDArray[np.float64]]
+_TINY = 1e-12
 
 
-def calibrate(odds: Floats, calibration: Calibration) -> Floats:
-    return np.asarray(odds * calibration.scale + calibration.bias)
+def score(
+    manifest: Manifest, outputs: Mapping[str, Floats]
+) -> tuple[ByFinding, dict[str, ByFinding]]:
+    """The ensemble's scores and each network's, from each network's [images, K] output."""
+    pooled: ByFinding = {}
+    by_network = {}
+    for name, network in manifest.networks.items():
+        odds, own = log_odds(outputs[name], network.activation), {}
+        for key, output in network.outputs.items():
+            own[key] = calibrate(odds[:, output.index], output.calibration)
+            pooled[key] = pooled.get(key, 0) + output.weight * own[key]
+        by_network[name] = _probabilities(manifest, own)
+    for key, calibration in manifest.calibration.items():
+        pooled[key] = calibrate(pooled[key], calibration)
+    return _probabilities(manifest, pooled), by_network
 
 
-def class_scores(odds: Floats, classes: int) -> Floats:
-    """A score for each of CLASSES. With two classes, covid19 scores zero."""
-    flag, covid19 = np.moveaxis((np.tanh(odds / 2) + 1) / 2, -1, 0)
-    covid19 = covid19 * flag * (classes == 3)
-    return np.stack([1 - flag, flag - covid19, covid19], axis=-1)
+def log_odds(output: Floats, activation: Activation) -> NDArray[np.float64]:
+    """A network's [images, K] output as log-odds."""
+    values = output.astype(np.float64)
+    match activation:
+        case Activation.SIGMOID:
+            return values
+        case Activation.NESTED:
+            any_kind = np.logaddexp.reduce(values[:, 1:], axis=1) - values[:, 0]
+            return np.column_stack([any_kind, values[:, -1] - values[:, 1]])
+        case Activation.SOFTMAX:
+            values = np.exp(values - np.logaddexp.reduce(values, axis=1, keepdims=True))
+    values = values.clip(_TINY, 1 - _TINY)
+    return np.log(values) - np.log1p(-values)
 
 
-def score(manifest: Manifest, logits: Mapping[str, Floats]) -> tuple[Floats, dict[str, Floats]]:
-    """The ensemble's scores and each model's. Classes lie on the last axis."""
-    odds = {n: calibrate(log_odds(logits[n]), manifest.calibration[n]) for n in manifest.models}
-    pooled = np.sum([manifest.ensemble_weights[n] * odds[n] for n in odds], axis=0)
-    classes = len(manifest.classes)
-    ensemble = class_scores(calibrate(pooled, manifest.ensemble_calibration), classes)
-    return ensemble, {name: class_scores(values, classes) for name, values in odds.items()}
+def calibrate(odds: NDArray[np.float64], calibration: Calibration) -> NDArray[np.float64]:
+    """Apply Platt scaling."""
+    return odds * calibration.scale + calibration.bias
 
 
-def decide(scores: Mapping[str, float], thresholds: Thresholds, child: bool) -> Finding:
-    if scores["pneumonia"] + scores["covid19"] < thresholds.flag:
-        return "none"
-    covid19 = scores["covid19"]
-    named = thresholds.covid19 <= covid19 and thresholds.covid19 < 1 and covid19 > 0
-    return "covid19" if named and not child else "pneumonia"
+def _probabilities(manifest: Manifest, odds: ByFinding) -> ByFinding:
+    scores: ByFinding = {}
+    for finding in manifest.findings:
+        if finding.key in odds:
+            given_parent = (np.tanh(odds[finding.key] / 2) + 1) / 2
+            scores[finding.key] = given_parent * scores.get(finding.parent or "", 1)
+    return scores

@@ -9,7 +9,7 @@ import numpy as np
 from flask import Response
 from numpy.typing import NDArray
 
-from cxr_models.classes import Floats
+from cxr_models.arrays import Floats
 from cxr_node.errors import Declined, Unreadable
 from cxr_node.pixels import open_image
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from cxr_models.architectures.cresnext import Bottleneck, CResNeXt
-from cxr_models.classes import Floats
+from cxr_models.arrays import Floats
 from cxr_models.export.folding import fold_batch_norm
 
 #: How much of the unevenness moves into the readers' weights, which are rounded too.

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from cxr_models.architectures.classifier import Classifier
-from cxr_models.classes import Floats
+from cxr_models.arrays import Floats
 from cxr_models.export.folding import fold_batch_norm
 
 

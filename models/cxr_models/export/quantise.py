@@ -9,7 +9,7 @@ import onnx
 from onnx import numpy_helper
 
 from cxr_models import engines
-from cxr_models.classes import Floats
+from cxr_models.arrays import Floats
 
 #: Marks a dense layer's weights, stored as float16.
 HALF_SUFFIX = "_half"

@@ -7,7 +7,7 @@ from onnx import numpy_helper
 
 from cxr_models.architectures import ARCHITECTURES
 from cxr_models.architectures.classifier import Classifier
-from cxr_models.classes import Floats
+from cxr_models.arrays import Floats
 from cxr_models.export.folding import fold_batch_norm
 from cxr_models.export.quantise import HALF_SUFFIX
 from cxr_models.version import ModelVersion

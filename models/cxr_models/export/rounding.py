@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cxr_models.classes import Floats
+from cxr_models.arrays import Floats
 from cxr_models.export.folding import Model, fold_batch_norm
 
 #: Each side of zero, as `quantise` sets them: an output channel's largest weight is the last.

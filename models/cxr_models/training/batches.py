@@ -8,7 +8,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cxr_models.classes import Floats
+from cxr_models.arrays import Floats
 from cxr_models.preprocessing import FIELD_SIDE, network_input, normalise
 from cxr_models.training.augment import add_opacity, annotate, random_affine, restyle, warp
 from cxr_models.training.dataset import Dataset

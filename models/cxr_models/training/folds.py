@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from cxr_models.chest_check import ChestCheck
-from cxr_models.classes import Floats
+from cxr_models.arrays import Floats
 from cxr_models.examples import Example, Loader, identified, keys_of
 from cxr_models.scoring import score
 from cxr_models.training.dataset import Dataset, read_dataset

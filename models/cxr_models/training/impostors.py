@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from cxr_models.classes import Floats
+from cxr_models.arrays import Floats
 from cxr_models.preprocessing import blur, resize
 from cxr_models.training.augment import annotate, smooth_noise
 

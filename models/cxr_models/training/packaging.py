@@ -10,7 +10,7 @@ import onnx
 
 from cxr_models.architectures.classifier import Classifier
 from cxr_models.architectures.cresnext import CResNeXt
-from cxr_models.classes import Floats
+from cxr_models.arrays import Floats
 from cxr_models.examples import keys_of
 from cxr_models.export.equalising import equalised
 from cxr_models.export.graph import export_classifier

@@ -12,7 +12,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from cxr_models.architectures.scout import Scout
 from cxr_models.chest_check import Kind
-from cxr_models.classes import Floats
+from cxr_models.arrays import Floats
 from cxr_models.preprocessing import SCOUT_SIDE, resize, scout_input
 from cxr_models.training.augment import annotate, random_affine, restyle, smooth_noise, warp
 from cxr_models.training.devices import mixed_precision

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from cxr_models.classes import Floats, Picture
+from cxr_models.arrays import Floats, Picture
 
 _THUMBNAIL_SIDE = 384
 _MARGIN = 0.02

@@ -7,7 +7,7 @@ import numpy as np
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from cxr_models.classes import Floats
+from cxr_models.arrays import Floats
 from cxr_models.reader import Reading
 from cxr_node.store import audit
 from cxr_node.store.tables import Case, HeatMaps, Job, Policy, now

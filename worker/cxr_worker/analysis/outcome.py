@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pydicom import Dataset
 
-from cxr_models.classes import Picture
+from cxr_models.arrays import Picture
 from cxr_models.reader import NotAChest, Reader, Reading
 from cxr_models.version import Thresholds
 from cxr_node import results  # Loads highdicom only when a result is built.

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sqlalchemy import select
 
-from cxr_models.classes import Picture
+from cxr_models.arrays import Picture
 from cxr_models.examples import Example, patient_key
 from cxr_models.label_files import LabelError, read_examples
 from cxr_models.label_files.words import parse_view
