@@ -8,6 +8,7 @@ import numpy as np
 
 from cxr_models.arrays import Floats, Picture
 from cxr_models.preprocessing import (
+    FIELD_SIDE,
     SCOUT_SIDE,
     Box,
     LungField,
@@ -63,9 +64,9 @@ class Survey:
     lungs: Floats  #: the probability of lung, over the frame
     frontal: float  #: the probability of a whole frontal chest
 
-    def lung_field(self) -> LungField:
+    def lung_field(self, side: int = FIELD_SIDE) -> LungField:
         """The lungs and their surroundings."""
-        return lung_field(self.grey, self.lungs, self.box)
+        return lung_field(self.grey, self.lungs, self.box, side)
 
 
 class ChestCheck:

@@ -14,10 +14,10 @@ from cxr_models.version.manifest import InputRecipe, View
 
 WORKING_SIDE = 320
 SCOUT_SIDE = 128
-#: The lung field keeps this many pixels a side; finer detail is mostly the scanner's signature.
+#: Each view is the middle of the lung field. Finer detail is mostly the scanner's signature.
+VIEW_SIDES = {View.LUNGS: 160, View.CHEST: 176}
+#: The lung field with room to spare, which training shifts and turns the views in.
 FIELD_SIDE = 192
-#: The pixels that each view leaves off every side of the field.
-_MARGINS = {View.LUNGS: 16, View.CHEST: 8}
 
 _FLAT_GREY_LEVELS = 3
 _NEIGHBOURS = ((0, 0), (0, 1), (0, 2), (1, 2), (2, 2), (2, 1), (2, 0), (1, 0))
@@ -100,7 +100,7 @@ WHOLE = Box(0, 0, 1, 1)
 
 @dataclass(frozen=True)
 class LungField:
-    """The lungs and their surroundings, resampled to FIELD_SIDE."""
+    """The lungs and their surroundings, at the scale of the views."""
 
     grey: Floats  #: 0 to 1
     lungs: Floats  #: the probability that a pixel is lung
@@ -151,20 +151,20 @@ def scout_input(grey: Floats) -> Floats:
     return _equalise(small, np.ones_like(small))[None]
 
 
-def around_lungs(lungs: Floats) -> Box:
-    """Where the lung field lies in a map of the lungs."""
+def around_lungs(lungs: Floats, side: int = FIELD_SIDE) -> Box:
+    """Where a lung field of `side` pixels lies in a map of the lungs."""
     # Moments rather than extremes, so that a small change in the map barely moves the crop.
     weight = np.clip(2 * lungs - 0.5, 0, 1) + 1e-4
     left, width = _extent(weight.sum(axis=0), deviations=2.0)
     top, height = _extent(weight.sum(axis=1), deviations=2.35)
-    return Box(left, top, width, height).grown(FIELD_SIDE / (FIELD_SIDE - 2 * _MARGINS[View.LUNGS]))
+    return Box(left, top, width, height).grown(side / VIEW_SIDES[View.LUNGS])
 
 
-def lung_field(grey: Floats, lungs: Floats, framed: Box) -> LungField:
+def lung_field(grey: Floats, lungs: Floats, framed: Box, side: int) -> LungField:
     """Crop a frame to its lungs, given a map of them at any size and where the frame lies."""
-    box = around_lungs(lungs)
-    field = resize(box.cut(grey, 2 * FIELD_SIDE), FIELD_SIDE, FIELD_SIDE)
-    return LungField(field, box.cut(lungs, FIELD_SIDE), box.within(framed))
+    box = around_lungs(lungs, side)
+    field = resize(box.cut(grey, 2 * side), side, side)
+    return LungField(field, box.cut(lungs, side), box.within(framed))
 
 
 def _extent(profile: Floats, deviations: float) -> tuple[float, float]:
@@ -179,12 +179,12 @@ def view_box(view: View, field: LungField) -> Box:
     """Where a view lies in the lung field."""
     if view is View.PICTURE:
         return WHOLE.relative_to(field.box)
-    return WHOLE.grown(1 - 2 * _MARGINS[view] / FIELD_SIDE)
+    return WHOLE.grown(VIEW_SIDES[view] / len(field.grey))
 
 
 def view_of(view: View, field: LungField) -> Floats:
     """The lungs or the chest, with the tone curve taken out."""
-    inside = (slice(_MARGINS[view], -_MARGINS[view]),) * 2
+    inside = view_box(view, field).slices(field.grey.shape)
     grey = field.grey[inside]
     if view is View.LUNGS:
         return _faded(grey, field.lungs[inside])

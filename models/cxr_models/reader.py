@@ -11,7 +11,7 @@ from cxr_models.arrays import Floats, Picture
 from cxr_models.chest_check import ChestCheck
 from cxr_models.findings import Threshold, with_thresholds
 from cxr_models.heat import HeatPainter
-from cxr_models.preprocessing import LungField, network_input, view_of
+from cxr_models.preprocessing import VIEW_SIDES, LungField, network_input, view_of
 from cxr_models.reading import Reading
 from cxr_models.runtime import LocalNetworks, Networks, Outputs
 from cxr_models.scoring import score
@@ -35,6 +35,8 @@ class Reader:
 
     def __init__(self, version: ModelVersion, networks: Networks | None = None) -> None:
         self.version = version
+        views = {View.LUNGS, *(each.input.view for each in version.manifest.networks.values())}
+        self._field_side = max(VIEW_SIDES.get(view, 0) for view in views)
         own, latest = version.graph(CHEST_CHECK), graph_path(SHIPPED, CHEST_CHECK)
         with ThreadPoolExecutor(1) as pool:
             check = pool.submit(ChestCheck, own, version.manifest.finds_exposed_field)
@@ -62,7 +64,7 @@ class Reader:
                 objection = self._latest_check.survey(picture).objection or objection
             if objection:
                 raise NotAChest(objection)
-        field = survey.lung_field()
+        field = survey.lung_field(self._field_side)
         outputs = self._run(picture, field)
         ensemble, each = score(
             manifest,
