@@ -1,6 +1,6 @@
 """What a version looks for, and how a score becomes a flag."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated, Self
@@ -24,6 +24,34 @@ class Band(StrEnum):
     LOW = "low"  #: not flagged
     BORDERLINE = "borderline"
     HIGH = "high"
+
+
+class Presence(StrEnum):
+    """What a label says of one finding."""
+
+    PRESENT = "present"
+    ABSENT = "absent"
+    UNCERTAIN = "uncertain"
+
+
+def with_implied(
+    labels: Mapping[str, Presence], findings: Sequence[Finding]
+) -> dict[str, Presence]:
+    """A present kind makes its parent present, and an absent parent makes its kinds absent.
+
+    Raises ValueError if the labels say both. Parents must come first, as in a manifest.
+    """
+    whole = dict(labels)
+    kinds = [(each.key, each.parent) for each in findings if each.parent]
+    for kind, parent in reversed(kinds):
+        if whole.get(kind) == Presence.PRESENT:
+            if whole.get(parent) == Presence.ABSENT:
+                raise ValueError(f"{kind} is present, so {parent} cannot be absent")
+            whole[parent] = Presence.PRESENT
+    for kind, parent in kinds:
+        if whole.get(parent) == Presence.ABSENT:
+            whole[kind] = Presence.ABSENT
+    return whole
 
 
 class Threshold(Record):

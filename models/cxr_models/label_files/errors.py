@@ -18,12 +18,14 @@ class Faults:
 
     @contextmanager
     def at(self, place: str) -> Iterator[None]:
+        """Keep a fault raised inside, under the name of its place."""
         try:
             yield
         except LabelError as error:
             self._messages.append(f"{place}: {error}")
 
     def raise_any(self) -> None:
+        """Raise the first few faults as one error."""
         lines = self._messages[:_SHOWN]
         if len(self._messages) > _SHOWN:
             lines.append(f"and {len(self._messages) - _SHOWN} more")

@@ -1,11 +1,12 @@
-"""Folders named for their class, with or without train, val and test above them."""
+"""Folders named for their class, with or without a folder for each split above them."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
+from cxr_models.classes import labels_of
 from cxr_models.examples import Example
 from cxr_models.label_files.errors import Faults, LabelError
-from cxr_models.label_files.words import names_split, parse_label, parse_split
+from cxr_models.label_files.words import CLASS_NAMES, names_split, parse_label, parse_split
 
 # Any other file is taken for an image: DICOM files often have no suffix, and a file that cannot
 # be read is then reported instead of going missing from the count.
@@ -17,16 +18,19 @@ _CLUTTER = {"dicomdir", "readme", "license", "licence", "__macosx", "@eadir", "m
 
 
 def read_folders(root: Path) -> list[Example]:
+    """An example for each file below a class folder."""
     examples: dict[Path, Example] = {}
     faults = Faults()
     for folder, split in _class_folders(root.absolute()):
         with faults.at(repr(str(folder.relative_to(root.absolute())))):
             if not folder.is_dir():
-                raise LabelError("it is not inside a folder named normal, pneumonia or covid19")
+                raise LabelError(f"it is not inside a folder named {CLASS_NAMES}")
             for path in _files(folder):
-                example = Example(path, parse_label(folder.name), patient="", split=split)
+                example = Example(
+                    path, labels_of(parse_label(folder.name)), patient="", split=split
+                )
                 first = examples.setdefault(path.resolve(), example)
-                if (first.label, first.split) != (example.label, example.split):
+                if (first.labels, first.split) != (example.labels, example.split):
                     raise LabelError(f"{path} and {first.path} are the same file")
     faults.raise_any()
     return list(examples.values())

@@ -1,12 +1,15 @@
-"""Tables that give a label to each image file, or to each accession number."""
+"""Tables that give labels to each image file, or to each accession number."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
 
 from cxr_models.examples import Example
+from cxr_models.findings import Finding, Presence
 from cxr_models.label_files import words
 from cxr_models.label_files.errors import Faults, LabelError
+from cxr_models.label_files.label_columns import BOXES, LabelColumns
 from cxr_models.label_files.table import Column, Row, read_table
 
 PATH = Column(
@@ -22,10 +25,6 @@ PATH = Column(
         "image index",
         "dicom path",
     ),
-)
-LABEL = Column(
-    "label",
-    ("class", "finding", "diagnosis", "labels", "findings", "finding labels", "ground truth"),
 )
 PATIENT = Column(
     "patient id",
@@ -43,17 +42,19 @@ SPLIT = Column("split", ("set", "subset", "partition"))
 ACCESSION = Column("accession", ("accession number", "accession no", "acc no", "accession id"))
 
 
-def read_listing(path: Path, split: str) -> list[Example]:
-    """Every row's example. Only the files of `split`, if one is named, have to exist."""
-    rows = read_table(
-        path.read_bytes(), (PATH, LABEL), (PATIENT, SOURCE, VIEW, AGE, AGE_GROUP, SEX, SPLIT)
-    )
+def read_listing(path: Path, findings: Sequence[Finding], split: str) -> list[Example]:
+    """Every labelled row's example. Only the files of `split`, if one is named, have to exist."""
+    columns = LabelColumns(findings)
+    facts = (PATIENT, SOURCE, VIEW, AGE, AGE_GROUP, SEX, SPLIT, BOXES)
+    rows = read_table(path.read_bytes(), PATH, columns.all, facts)
     listed: dict[Path, tuple[int, Example]] = {}
     patient_splits: dict[str, tuple[int, str]] = {}
     faults = Faults()
     for row in rows:
         with faults.at(f"row {row.number}"):
-            example = _example(row, path.absolute().parent)
+            example = _example(row, columns, path.absolute().parent)
+            if example is None:
+                continue
             # Unlike Path.is_file, this answers rather than raises for an impossible name.
             if split in ("", example.split) and not os.path.isfile(example.path):  # noqa: PTH113
                 raise LabelError(
@@ -76,36 +77,50 @@ def read_listing(path: Path, split: str) -> list[Example]:
     return [example for _, example in listed.values()]
 
 
-def read_labels(content: bytes) -> dict[str, str]:
-    """The class of each accession number in a CSV file."""
-    labels: dict[str, tuple[int, str]] = {}
-    faults = Faults()
-    for row in read_table(content, (ACCESSION, LABEL)):
+def read_labels(content: bytes, findings: Sequence[Finding]) -> dict[str, dict[str, Presence]]:
+    """Each accession number's labels in a CSV file. A row with no label is passed over."""
+    columns, faults = LabelColumns(findings), Faults()
+    studies: dict[str, dict[str, Presence]] = {}
+    first_rows: dict[tuple[str, str], int] = {}
+    for row in read_table(content, ACCESSION, columns.all):
         with faults.at(f"row {row.number}"):
-            accession = words.parse_identifier(row.cells[ACCESSION])
-            if not accession:
+            if not (labels := columns.labels(row)):
+                continue
+            if not (accession := words.parse_identifier(row.cells[ACCESSION])):
                 raise LabelError("the accession number is empty")
-            label = words.parse_label(row.cells[LABEL])
-            first_row, first = labels.setdefault(accession, (row.number, label))
-            if first != label:
-                raise LabelError(f"this study is {label} here and {first} in row {first_row}")
+            for key, presence in labels.items():
+                first = studies.setdefault(accession, {}).setdefault(key, presence)
+                first_row = first_rows.setdefault((accession, key), row.number)
+                if first != presence:
+                    raise LabelError(
+                        f"in this study, {key} is {presence} here and {first} in row {first_row}"
+                    )
     faults.raise_any()
-    return {accession: label for accession, (_, label) in labels.items()}
+    return studies
 
 
-def _example(row: Row, folder: Path) -> Example:
+def _example(row: Row, columns: LabelColumns, folder: Path) -> Example | None:
     cells = row.cells
+    labels = {
+        key: presence is Presence.PRESENT
+        for key, presence in columns.labels(row).items()
+        if presence is not Presence.UNCERTAIN
+    }
+    if not labels:
+        return None
     if not cells[PATH]:
         raise LabelError("the path is empty")
     return Example(
         path=folder / cells[PATH].replace("\\", "/"),
-        label=words.parse_label(cells[LABEL]),
+        labels=labels,
         patient=words.parse_identifier(cells[PATIENT]),
         source="" if words.is_unknown(cells[SOURCE]) else cells[SOURCE],
         view=words.parse_view(cells[VIEW]),
         age_group=words.parse_age_group(cells[AGE]) or words.parse_age_group(cells[AGE_GROUP]),
         sex=words.parse_sex(cells[SEX]),
         split=words.parse_split(cells[SPLIT]),
+        # A box does not overrule a label, which is often a later and closer reading.
+        boxes=tuple((key, box) for key, box in columns.boxes(row) if labels.get(key, True)),
     )
 
 
@@ -113,6 +128,6 @@ def _check_repeat(example: Example, first: Example, first_row: int) -> None:
     for field in fields(Example):
         if field.name != "path" and getattr(example, field.name) != getattr(first, field.name):
             raise LabelError(
-                f"the same file is in row {first_row} with a different "
+                f"the same file is in row {first_row}, and they differ in "
                 f"{field.name.replace('_', ' ')}"
             )

@@ -23,11 +23,14 @@ class Column:
 
     name: str
     aliases: tuple[str, ...] = ()
+    #: Where a table has all of these, an alias is taken for some other column.
+    replaced_by: tuple[Column, ...] = ()
 
     def positions(self, header: Sequence[str]) -> list[int]:
         """Where it may be in `header`. Its own name outranks every alias."""
         folded = [fold(heading) for heading in header]
-        names = [self.name] if fold(self.name) in folded else self.aliases
+        replaced = self.replaced_by and all(each.positions(header) for each in self.replaced_by)
+        names = [self.name] if replaced or fold(self.name) in folded else self.aliases
         return [at for name in names for at, heading in enumerate(folded) if heading == fold(name)]
 
 
@@ -40,14 +43,18 @@ class Row:
 
 
 def read_table(
-    content: bytes, required: Sequence[Column], optional: Sequence[Column] = ()
+    content: bytes, key: Column, any_of: Sequence[Column], optional: Sequence[Column] = ()
 ) -> list[Row]:
-    """Read the named columns, passing over title rows, blank rows and other columns."""
+    """Read the named columns, passing over title rows, blank rows and other columns.
+
+    The table must have `key`, and at least one of `any_of`.
+    """
     if content.startswith(_WORKBOOK_SIGNATURES):
         raise LabelError("this is a workbook or an archive; save the sheet as CSV UTF-8")
     # Undecodable bytes matter only in the cells that are used, which are checked below.
     text = content.decode(json.detect_encoding(content), errors="replace")
-    header, records = _find_header(text, required)
+    header, records = _find_header(text, key, any_of)
+    required = (key, *any_of)
     positions = {
         column: _position(column, header, column in required) for column in (*required, *optional)
     }
@@ -85,24 +92,24 @@ def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def _find_header(
-    text: str, required: Sequence[Column]
+    text: str, key: Column, any_of: Sequence[Column]
 ) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
-    """The separator is the one under which an early row names every required column."""
-    missing = list(required)
+    """The separator is the one under which an early row names the columns that are needed."""
+    missing: Sequence[Column] = [key]
     for delimiter in _DELIMITERS:
         records = _records(text, delimiter)
         with suppress(LabelError):  # Quotes look misplaced under the wrong separator.
             for _, record in islice(records, _HEADER_WITHIN_ROWS):
-                absent = [column for column in required if not column.positions(record)]
-                if not absent:
-                    return record, records
-                missing = min(missing, absent, key=len)
-    wanted = " and ".join(
-        f"a column named {column.name!r}"
-        + (f" (or {', '.join(column.aliases[:3])})" if column.aliases else "")
-        for column in missing
+                if key.positions(record):
+                    if any(column.positions(record) for column in any_of):
+                        return record, records
+                    missing = any_of
+    first, *others = missing
+    raise LabelError(
+        f"the header row must have a column named {first.name!r} "
+        f"(or {', '.join(first.aliases[:3])})"
+        + (f", or one for a finding: {', '.join(each.name for each in others)}" if others else "")
     )
-    raise LabelError(f"the header row must have {wanted}")
 
 
 def _position(column: Column, header: Sequence[str], required: bool) -> int | None:

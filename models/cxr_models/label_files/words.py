@@ -1,10 +1,13 @@
-"""The words that people use for a class, a split, a view, a sex or an age."""
+"""The words that people use for a class, a finding, a split, a view, a sex or an age."""
 
 import re
 import unicodedata
 
+from cxr_models.classes import CLASSES
+from cxr_models.findings import Presence
 from cxr_models.label_files.errors import LabelError
 
+CLASS_NAMES = f"{', '.join(CLASSES[:-1])} or {CLASSES[-1]}"
 _ADULT_YEARS = 18
 _OLDEST_YEARS = 125
 
@@ -36,11 +39,21 @@ _AMBIGUOUS_LABEL = re.compile(
 )
 # Folding would turn "covid?", "COVID -", "-covid" or "pneumonia (-)" into a firm diagnosis.
 _DOUBT_OR_DENIAL = re.compile(r"[?!~±¬]|^\W*[-\u2010-\u2015\u2212]|[-\u2010-\u2015\u2212]\W*$")
+_PRESENCES = _meanings(
+    {
+        Presence.PRESENT: "present, yes, y, true, positive, pos",
+        Presence.ABSENT: "absent, no, n, false, negative, neg",
+        Presence.UNCERTAIN: "uncertain, u, unsure, equivocal, indeterminate, possible, maybe",
+    }
+)
+# -1 is how CheXpert and MIMIC-CXR write it.
+_NUMBERED_PRESENCES = {"1": Presence.PRESENT, "0": Presence.ABSENT, "-1": Presence.UNCERTAIN}
 _SPLITS = _meanings(
     {
         "train": "train, training",
         "val": "val, valid, validation, validate, dev",
         "test": "test, testing, holdout",
+        "external": "external",
     }
 )
 _VIEWS = _meanings(
@@ -62,32 +75,51 @@ _UNKNOWN = {"", "unknown", "unk", "na", "nan", "null", "none", "notrecorded", "m
 
 
 def is_unknown(text: str) -> bool:
+    """Whether `text` stands for a missing value."""
     return fold(text) in _UNKNOWN
 
 
 def parse_label(text: str) -> str:
     """Return the class that `text` names, or raise `LabelError`. Nothing is guessed."""
     word = fold(text)
-    if not text.strip():
-        cause = "the label is empty"
-    elif _AMBIGUOUS_LABEL.fullmatch(word) or _DOUBT_OR_DENIAL.search(text):
+    if _AMBIGUOUS_LABEL.fullmatch(word) or _DOUBT_OR_DENIAL.search(text):
         cause = f"the label {text!r} could mean more than one class"
     elif word in _LABELS:
         return _LABELS[word]
     else:
         cause = f"the label {text!r} is not known"
-    raise LabelError(f"{cause}; write normal, pneumonia or covid19")
+    raise LabelError(f"{cause}; write {CLASS_NAMES}")
+
+
+def parse_presence(text: str, finding: str) -> Presence | None:
+    """What a cell says of a finding, or None if it says nothing."""
+    word = fold(text)
+    if number := re.fullmatch(r"(-1|0|1)([.,]0{1,2})?", text.replace("\u2212", "-")):
+        return _NUMBERED_PRESENCES[number[1]]
+    if text == "?":
+        return Presence.UNCERTAIN
+    if word in _PRESENCES and not _DOUBT_OR_DENIAL.search(text):
+        return Presence(_PRESENCES[word])
+    # "none" and a lone dash are written both for an absent finding and for a missing value.
+    if not text or word in _UNKNOWN - {"", "none"}:
+        return None
+    raise LabelError(
+        f"the value {text!r} for {finding} is not known; write 1, 0 or uncertain, or leave it empty"
+    )
 
 
 def names_split(text: str) -> bool:
+    """Whether `text` is one of the names of a split."""
     return fold(text) in _SPLITS
 
 
 def parse_split(text: str) -> str:
-    return _look_up(text, _SPLITS, "split", "train, val or test")
+    """The split that `text` names, or an empty string."""
+    return _look_up(text, _SPLITS, "split", "train, val, test or external")
 
 
 def parse_sex(text: str) -> str:
+    """F, M, O or an empty string."""
     return "" if fold(text) == "u" else _look_up(text, _SEXES, "sex", "F, M or O")
 
 
