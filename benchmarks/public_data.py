@@ -1,7 +1,7 @@
 """The public collection behind the shipped weights; docs/model-card.md describes its layout."""
 
-import argparse
 import csv
+import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,56 +10,79 @@ import numpy as np
 
 from cxr_models.arrays import Picture
 from cxr_models.examples import Example
+from cxr_models.preprocessing import Box
 from cxr_models.training.options import Progress
 
-#: The one hospital with both classes is never trained or calibrated on: it stands in for a new one.
-LEFT_OUT = "actualmed"
+#: Never trained on, so that they stand in for new hospitals.
+LEFT_OUT = ("indiana", "actualmed")
+#: Collections of published cases, which have next to no healthy chests.
+PUBLISHED = ("chestimaging_spain", "figure1", "publications", "radiopaedia", "sirm")
+_LABELLED = (
+    "abnormal",
+    "pneumonia",
+    "covid19",
+    "effusion",
+    "cardiomegaly",
+    "pneumothorax",
+    "atelectasis",
+    "nodule_mass",
+)
 _AGE_GROUPS = {"adult": "adult", "paediatric": "child"}
+_TRUST = {"text-mined": 0.6, "folder": 0.6}
 
 
 def load(path: Path) -> Picture:
     return np.asarray(cv2.imread(str(path), cv2.IMREAD_GRAYSCALE), np.uint8)
 
 
+def chooses_thresholds(example: Example) -> bool:
+    """Whether it is in the half of `external` that choices are made on. The other is reported."""
+    return (
+        example.split == "external"
+        and hashlib.sha256(example.patient.encode()).digest()[0] % 2 == 0
+    )
+
+
+def publisher(example: Example) -> str:
+    return example.path.parent.name
+
+
 @dataclass(frozen=True)
 class PublicData:
     folder: Path
 
-    def chests(self, benchmark: str | None = None) -> list[Example]:
+    def chests(self) -> list[Example]:
+        """RSNA's chests are NIH's. Their kind of copy predicts the labels, so it is a source."""
         return [
             Example(
                 self.folder / row["path"],
-                row["label"],
+                {key: row[key] == "1" for key in _LABELLED if row[key]},
                 row["patient_id"],
-                row["source"],
-                row["view"],
+                f"nih {row['copy']}" if row["source"] in ("nih", "rsna") else row["source"],
+                row["view"].replace("unknown", ""),
                 _AGE_GROUPS.get(row["age_group"], ""),
-                split=row["split"],
+                row["sex"],
+                row["split"],
+                tuple(
+                    (key, Box(*map(float, place)))
+                    for key, *place in map(str.split, filter(None, row["boxes"].split(";")))
+                ),
+                _TRUST.get(row["labelled_by"], 1),
             )
-            for row in self._rows("labels.csv")
-            if benchmark in (None, row["benchmark"])
+            for row in self.rows("findings.csv")
         ]
 
     def masks(self) -> dict[Path, Path]:
-        rows = self._rows("masks.csv")
+        rows = self.rows("masks.csv")
         return {self.folder / row["path"]: self.folder / row["mask_path"] for row in rows}
 
     def others(self) -> dict[Path, str]:
         """Images that are not frontal chests, with the kind of each."""
-        return {self.folder / row["path"]: row["kind"] for row in self._rows("gate.csv")}
+        return {self.folder / row["path"]: row["kind"] for row in self.rows("gate.csv")}
 
-    def _rows(self, name: str) -> list[dict[str, str]]:
+    def rows(self, name: str) -> list[dict[str, str]]:
         with (self.folder / name).open(newline="") as file:
             return list(csv.DictReader(file))
-
-
-def training_arguments(description: str) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=description)
-    for name in ("data", "chest_check", "out"):
-        parser.add_argument(name, type=Path)
-    parser.add_argument("--epochs", type=int)
-    parser.add_argument("--minutes", type=float)
-    return parser.parse_args()
 
 
 class ProgressLog:

@@ -48,7 +48,9 @@ def train(
     ] = None,
     classes: Annotated[
         int | None,
-        typer.Option(min=2, max=3, help="With 2, COVID-19 counts as pneumonia. From scratch only."),
+        typer.Option(
+            min=2, max=3, help="With 2, no kind of opacity is told apart. From scratch only."
+        ),
     ] = None,
     epochs: Annotated[
         int | None, typer.Option(min=1, help="For each model. [default: the recipe's]")
@@ -76,6 +78,7 @@ def train(
         raise SetupError(retraining.HOW_TO_INSTALL)
     if out is None and (folds or (data and not config)):
         raise SetupError("say where to write with --out DIR")
+    from cxr_models.training.catalogue import CATALOGUE
     from cxr_models.training.options import Recipe, TrainingError, TrainingOptions
     from cxr_models.version import ModelVersion
     from cxr_node.logs import configure_logging
@@ -86,21 +89,24 @@ def train(
     if config or data is None:
         retraining.give_way_to_triage()
         settings, store = open_existing_site(config)
-        examples = examples_in(data) if data else labelled_cases(store)
         parent = Registry(settings, store).active()
     else:
-        examples, parent = examples_in(data), ModelVersion.shipped()
+        parent = ModelVersion.shipped()
     tuning, held = fine_tune and not folds, parent.manifest
-    if tuning and classes not in (None, len(held.classes)):
+    # The third class is the one finding that is a kind of another.
+    has_classes = 2 + any(finding.parent for finding in held.findings)
+    if tuning and classes not in (None, has_classes):
         raise SetupError(f"version {parent.id} does not have {classes} classes; add --from-scratch")
-    names = model or (held.models if tuning else list(Model))
+    kinds = (has_classes if tuning else classes) != 2
+    examples = examples_in(data, CATALOGUE) if data else labelled_cases(store)
+    names = model or (held.networks if tuning else list(Model))
     try:
         options = TrainingOptions(
             recipe=Recipe(recipe),
             epochs=epochs,
             minutes=minutes,
             seed=seed,
-            classes=classes or (len(held.classes) if tuning else 3),
+            findings=tuple(finding for finding in CATALOGUE if kinds or not finding.parent),
             parent=parent if tuning else None,
             models=tuple(each.value for each in Model if each in names),
             device=device,
@@ -131,6 +137,8 @@ def _shown_progress() -> Iterator[Callable[[Progress], None]]:
     with progress_bar("Training") as advance:
 
         def progress(state: Progress) -> None:
+            if state.note:
+                typer.echo(state.note, err=True)
             loss = f", loss {state.loss:.3f}" if state.loss else ""
             advance(state.done, 1, state.stage + loss)
             if (

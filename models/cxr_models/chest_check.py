@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from cxr_models.preprocessing import (
     scout_input,
 )
 from cxr_models.runtime import open_graph
+from cxr_models.version import ModelVersion
+from cxr_models.version.manifest import CHEST_CHECK
 
 OUTPUTS = ("kind", "distance", "child", "lungs")
 ROTATED = "rotated image"
@@ -73,6 +76,11 @@ class ChestCheck:
     def __init__(self, graph: Path, finds_exposed_field: bool = True) -> None:
         self._graph, self._finds_exposed_field = open_graph(graph), finds_exposed_field
 
+    @classmethod
+    def of(cls, version: ModelVersion) -> Self:
+        """The check that a version carries."""
+        return cls(version.graph(CHEST_CHECK), version.manifest.finds_exposed_field)
+
     def survey(self, picture: Picture) -> Survey:
         """Look at a picture, and again more closely if collimation has left the chest small."""
         first = self._look(picture, *frame(picture))
@@ -84,7 +92,7 @@ class ChestCheck:
         return self._look(picture, *frame(picture, exposed.within(first.box)))
 
     def _look(self, picture: Picture, grey: Floats, box: Box) -> Survey:
-        outputs = self._graph(scout_input(grey)[None])
+        outputs = self._graph(scout_input(grey, self._finds_exposed_field)[None])
         kinds, distance, child, logits = (outputs[name][0] for name in OUTPUTS)
         if not all(np.isfinite(output).all() for output in outputs.values()):
             raise FloatingPointError("the chest check gave a non-finite output")

@@ -59,7 +59,7 @@ class HeatPainter:
         )
 
     def zone(self, evidence: Floats) -> str:
-        """The side and third of the lungs at the peak. The patient's right is the picture's left."""
+        """The side and third of the lungs at the peak. The picture's left is their right."""
         rows, columns = (np.flatnonzero((self._lungs > 0.5).any(axis)) for axis in (1, 0))
         if not rows.size:
             rows = columns = np.array([0, _GRID - 1])

@@ -145,10 +145,19 @@ def _varied_rows(picture: Picture) -> tuple[int, int]:
     return (int(varied[0]), int(varied[-1]) + 1) if varied.size else (0, len(picture))
 
 
-def scout_input(grey: Floats) -> Floats:
-    """What the chest check sees: the whole frame, shaped [1, side, side]."""
+def scout_input(grey: Floats, by_detail: bool = True) -> Floats:
+    """What the chest check sees: the whole frame, shaped [1, side, side].
+
+    Equalising `by_detail` keeps a wide, featureless margin from taking up most of the greys.
+    """
     small = resize(grey, SCOUT_SIDE, SCOUT_SIDE)
-    return _equalise(small, np.ones_like(small))[None]
+    weight = np.ones_like(small)
+    if by_detail:
+        coarse = resize(small, SCOUT_SIDE // 4, SCOUT_SIDE // 4)
+        detail = blur(np.abs(coarse - blur(coarse, 1)), 1)
+        detail = np.minimum(detail / (detail.mean() + 1e-6), 0.7) ** 2 + 0.01
+        weight = resize(detail, SCOUT_SIDE, SCOUT_SIDE)
+    return _equalise(small, weight)[None]
 
 
 def around_lungs(lungs: Floats, side: int = FIELD_SIDE) -> Box:
@@ -225,7 +234,7 @@ def network_input(recipe: InputRecipe, view: Floats) -> Floats:
     if recipe.binary_pattern:
         return np.stack([image, local_binary_pattern(image)])
     mean, std = (np.array(each, np.float32)[:, None, None] for each in (recipe.mean, recipe.std))
-    return np.ascontiguousarray(np.broadcast_to((image - mean) / std, recipe.shape))
+    return np.broadcast_to((image - mean) / std, recipe.shape).copy()
 
 
 def local_binary_pattern(image: Floats) -> Floats:

@@ -39,7 +39,7 @@ class Reader:
         self._field_side = max(VIEW_SIDES.get(view, 0) for view in views)
         own, latest = version.graph(CHEST_CHECK), graph_path(SHIPPED, CHEST_CHECK)
         with ThreadPoolExecutor(1) as pool:
-            check = pool.submit(ChestCheck, own, version.manifest.finds_exposed_field)
+            check = pool.submit(ChestCheck.of, version)
             self._networks = LocalNetworks(version) if networks is None else networks
             self._check = check.result()
         # An older version outlines the lungs in its own way, but what this release has learnt to

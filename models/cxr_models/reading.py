@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
+import numpy as np
+
 from cxr_models.arrays import Floats
 from cxr_models.classes import class_scores
 from cxr_models.findings import Assessment, Finding, assess
@@ -15,9 +17,13 @@ class Heat:
     """Where the networks saw one finding."""
 
     finding: str  #: its key
-    #: Small, and spanning the whole picture. Its peak is at most 0.15 unless flagged, then 0.6 to 1.
+    #: Small, and spanning the whole picture. Its peak is 0.6 to 1 if flagged, else at most 0.15.
     ensemble: Floats
     by_network: Mapping[str, Floats] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.ensemble.ndim != 2 or not np.isfinite(self.ensemble).all():
+            raise ValueError("heat must be a finite two-dimensional array")
 
     def moved(self, move: Callable[[Floats], Floats]) -> Self:
         """The same heat for a turned or mirrored picture."""
@@ -53,6 +59,12 @@ class Reading:
         """The flagged findings, the most urgent first. A kind goes before its parent."""
         flagged = [each for each in self.assessments.values() if each.flagged]
         return sorted(flagged, key=lambda each: (-each.finding.urgency, not each.finding.parent))
+
+    @property
+    def found_first(self) -> list[Assessment]:
+        """Every finding that was looked for: the flagged by urgency, then the version's order."""
+        looked_for = self.assessments.values()
+        return sorted(looked_for, key=lambda each: -each.flagged * (each.finding.urgency + 1))
 
     @property
     def most_urgent(self) -> Assessment | None:

@@ -11,7 +11,7 @@ from cxr_models.architectures.focuscovid import FocusCovid
 from cxr_models.architectures.inasnet import INASNET
 from cxr_models.architectures.twoscale import TwoScale
 
-#: Each is called with the number of classes.
+#: Each is called with the number of outputs.
 ARCHITECTURES: dict[str, Callable[[int], Classifier]] = {
     "cresnext": CResNeXt,
     "twoscale": TwoScale,

@@ -7,14 +7,22 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cxr_models.architectures.convnext import Perceptron
-
 WIDTH, PATCH, CELLS = 384, 14, 12
 _HEADS, _BLOCKS, _MIDDLE = 6, 12, 9
 _EPSILON = 1e-6
 #: Training looks at this share of the patches, faded ones last, and so takes half as long.
 _TRAINED_SHARE = 0.55
 _FADED = 0.05
+
+
+class Perceptron(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.fc1, self.fc2 = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        output: Tensor = self.fc2(functional.gelu(self.fc1(x)))
+        return output
 
 
 class Attention(nn.Module):

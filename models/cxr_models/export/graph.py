@@ -14,32 +14,22 @@ from cxr_models.export.folding import fold_batch_norm
 
 
 class WithGradCam(nn.Module):
-    """Gives the logits, and Grad-CAM of the log-odds of any pneumonia against none.
+    """Gives the logits, and Grad-CAM of each.
 
-    The head sees only the map's mean, so its gradient is the same in every cell, and is the chain
-    of its weights and ReLU masks: no backward pass is needed. The gradient is summed over cells
-    where Grad-CAM averages it, which gives maps of any size the same units.
+    The head sees only the map's mean, so its gradient is the same in every cell. That is summed
+    over cells where Grad-CAM averages it, which gives maps of any size the same units.
     """
 
     def __init__(self, model: Classifier) -> None:
         super().__init__()
-        folded = fold_batch_norm(model)
-        self.features = folded.features
-        self.head = folded.head
+        self._folded = [folded := fold_batch_norm(model)]  # In a list, to keep it out of the names.
+        self.features, self.head = folded.features, folded.head
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
         last_map = self.features(image)
-        values = [last_map.mean((2, 3))]
-        for layer in self.head:
-            values.append(layer(values[-1]))
-        logits = values[-1]
-        gradient = torch.cat([-torch.ones_like(logits[:, :1]), logits[:, 1:].softmax(1)], 1)
-        for layer, value in reversed(list(zip(self.head, values, strict=False))):
-            if isinstance(layer, nn.Linear):
-                gradient = gradient @ layer.weight
-            elif isinstance(layer, nn.ReLU):
-                gradient = gradient * (value > 0)
-        return logits, (last_map * gradient[:, :, None, None]).sum(1).relu()
+        pooled = last_map.mean((2, 3))
+        cam = self._folded[0].slopes(pooled) @ last_map.flatten(2)
+        return self.head(pooled), cam.relu().reshape(-1, cam.shape[1], *last_map.shape[2:])
 
 
 def export_classifier(model: Classifier, sample: Floats) -> onnx.ModelProto:

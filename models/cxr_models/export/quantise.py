@@ -50,7 +50,7 @@ def quantise(graph: onnx.ModelProto, samples: Iterable[Floats], path: Path) -> N
     onnx.save(quantised, path)
 
 
-def spare_the_ends(path: Path) -> None:
+def unround_first_and_last_inputs(path: Path) -> None:
     """Let the first convolution and the last read unrounded inputs, at a tenth more time."""
     model = onnx.load(path)
     makers = {node.output[0]: node for node in model.graph.node}

@@ -1,5 +1,7 @@
 """A trainable model from its 8-bit graph, so that a version needs no second copy of its weights."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import onnx
 import torch
@@ -11,16 +13,29 @@ from cxr_models.arrays import Floats
 from cxr_models.export.folding import fold_batch_norm
 from cxr_models.export.quantise import HALF_SUFFIX
 from cxr_models.version import ModelVersion
+from cxr_models.version.manifest import Activation
 
 
-def restore(version: ModelVersion, name: str) -> Classifier:
-    """The model with batch normalisation folded in, as it was exported."""
-    model = fold_batch_norm(ARCHITECTURES[name](len(version.manifest.classes)))
+@torch.no_grad()
+def restore(version: ModelVersion, name: str, keys: Sequence[str]) -> Classifier:
+    """The network as it was exported, with an output for each key. A new one starts at zero."""
+    model = fold_batch_norm(ARCHITECTURES[name](len(keys)))
     stored = _float_weights(onnx.load(version.graph(name)).graph)
-    with torch.no_grad():
-        for key, tensor in model.state_dict().items():
-            if tensor.is_floating_point():
-                tensor.copy_(torch.from_numpy(stored[key]))
+    last, network = f"head.{len(model.head) - 1}.", version.manifest.networks[name]
+    rows = np.eye(len(stored[last + "bias"]), dtype=np.float32)
+    if network.activation is Activation.NESTED:  # The nearest that a linear layer comes to it.
+        rows = np.stack([rows[1:].mean(0) - rows[0], rows[-1] - rows[1]])
+    chosen = np.stack(
+        [
+            rows[network.outputs[key].index] if key in network.outputs else 0 * rows[0]
+            for key in keys
+        ]
+    )
+    for key, tensor in model.state_dict().items():
+        if tensor.is_floating_point():
+            tensor.copy_(
+                torch.from_numpy(chosen @ stored[key] if key.startswith(last) else stored[key])
+            )
     return model
 
 

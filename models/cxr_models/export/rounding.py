@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from cxr_models.arrays import Floats
-from cxr_models.export.folding import Model, fold_batch_norm
+from cxr_models.export.folding import fold_batch_norm
 
 #: Each side of zero, as `quantise` sets them: an output channel's largest weight is the last.
 _STEPS = 64
@@ -23,7 +23,7 @@ _DAMPING = 1e-3
 
 
 @torch.no_grad()
-def with_rounded_weights(model: Model, samples: Sequence[Floats]) -> Model:
+def with_rounded_weights[Model: nn.Module](model: Model, samples: Sequence[Floats]) -> Model:
     """A folded copy, whose small filters `quantise` will store exactly."""
     folded = fold_batch_norm(model).cpu()
     moments: dict[nn.Conv2d, Tensor] = {}

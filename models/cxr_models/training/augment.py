@@ -9,13 +9,22 @@ from cxr_models.preprocessing import blur, resize
 
 
 def random_affine(
-    rng: Generator, *, degrees: float, zoom: tuple[float, float], shear: float, shift: float
+    rng: Generator,
+    *,
+    degrees: float,
+    zoom: tuple[float, float],
+    shear: float,
+    shift: float,
+    mirrored: float = 0.5,
 ) -> Floats:
-    """A 2x3 map from output to input, both spanning -1 to 1; mirrored half of the time."""
+    """A 2x3 map from output to input, both spanning -1 to 1. `mirrored` is how often it is."""
     angle = np.radians(rng.triangular(-degrees, 0, degrees))
     cos, sin = np.cos(angle), np.sin(angle)
     scale = np.exp(rng.uniform(*np.log(zoom)) + rng.uniform(-0.05, 0.05, 2))
-    stretch = [[scale[0] * rng.choice([-1, 1]), rng.uniform(-shear, shear)], [0, scale[1]]]
+    stretch = [
+        [scale[0] * (-1 if rng.random() < mirrored else 1), rng.uniform(-shear, shear)],
+        [0, scale[1]],
+    ]
     linear = np.array([[cos, -sin], [sin, cos]]) @ stretch
     return np.column_stack([linear, rng.uniform(-shift, shift, 2)]).astype(np.float32)
 
@@ -61,7 +70,7 @@ def restyle(grey: Floats, rng: Generator) -> Floats:
     if rng.random() < 0.25:
         grey = blur(grey, side / 160 * rng.uniform(0.4, 1.1))
     if rng.random() < 0.4:
-        grey += rng.standard_normal(grey.shape, np.float32) * (contrast * rng.uniform(0, 0.07))
+        grey += rng.standard_normal(grey.shape, np.float32) * (contrast * rng.uniform(0, 0.1))
     low, high = float(grey.min()), float(grey.max())
     grey = (grey - low) / (high - low + 1e-6)
     if rng.random() < 0.25:  # a narrow window
@@ -102,6 +111,17 @@ def annotate(grey: Floats, rng: Generator) -> Floats:
                 cv2.circle(ink, (x, y), side // 60, 2 * shade, -1, cv2.LINE_AA)
     colour = float(rng.random() < 0.85)
     return grey + (colour - grey) * (ink.astype(np.float32) / 255)
+
+
+def collimate(grey: Floats, lungs: Floats, rng: Generator) -> Floats:
+    """Close a collimator or a round shutter on the lungs, so that what lies around them varies."""
+    side, inside = len(grey), lungs > 0.5
+    down, across = np.abs(np.mgrid[:side, :side] - rng.normal(side / 2, side / 50, (2, 1, 1)))
+    hidden = np.zeros(grey.shape, np.bool_)
+    for distance in (np.hypot(down, across),) if rng.random() < 0.3 else (down, across):
+        hidden |= distance > distance[inside].max(initial=0) * rng.uniform(1, 1.2)
+    margin = rng.choice([0, 1, rng.random()]) + rng.normal(0, rng.uniform(0, 0.02), grey.shape)
+    return np.where(hidden, margin.clip(0, 1), grey).astype(np.float32)
 
 
 def add_opacity(grey: Floats, lungs: Floats, rng: Generator) -> Floats:

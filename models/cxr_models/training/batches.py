@@ -9,72 +9,99 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from cxr_models.arrays import Floats
-from cxr_models.preprocessing import FIELD_SIDE, network_input, normalise
-from cxr_models.training.augment import add_opacity, annotate, random_affine, restyle, warp
-from cxr_models.training.dataset import Dataset
+from cxr_models.preprocessing import FIELD_SIDE, LungField, network_input, resize, view_box, view_of
+from cxr_models.training.augment import (
+    add_opacity,
+    annotate,
+    collimate,
+    random_affine,
+    restyle,
+    warp,
+)
+from cxr_models.training.catalogue import NOT_IN_THE_LUNGS, OPACITY, UNCHANGED_BY_OPACITY
 from cxr_models.training.recipes import Plan
+from cxr_models.training.targets import Targets
 
-_PAINTED_SHARE = 0.15
+_PAINTED_SHARE = 0.08
+_PLACE_SIDE = 48
+_MIRRORED_SHARE = 0.2  # The heart's side helps to tell its size.
 
 
 @dataclass(frozen=True)
 class Batch:
     images: Tensor
-    labels: Tensor
-    cases: Tensor  #: indices into the dataset
-    affines: Tensor  #: how each was moved
-    painted: Tensor  #: a normal chest given synthetic opacity, and labelled pneumonia
-    blended: Tensor
+    labels: Tensor  #: [images, outputs], with NaN for unknown
+    trust: Tensor
+    places: Tensor  #: [images, outputs, side, side]: where each finding is known to lie
+    chests: Tensor  #: indices into the dataset
+    affines: Tensor  #: from each image to its lung field, both spanning -1 to 1
+    painted: Tensor  #: a clear chest given synthetic opacity, which no teacher has read
 
     def to(self, device: torch.device) -> Batch:
+        """On the device that trains."""
         return Batch(**{name: tensor.to(device) for name, tensor in vars(self).items()})
 
 
 class Batches:
-    def __init__(self, data: Dataset, name: str, plan: Plan, seed: int) -> None:
-        self._data, self._name, self._plan = data, name, plan
-        self._seed = [seed % 2**32, *name.encode()]
-        self._draws = int((~data.blended).sum())  # Blends make an epoch no longer.
-        self._size = min(plan.batch, self._draws)
-        self.per_epoch = self._draws // self._size
-        self._chances = data.chances if plan.robust else np.full(len(data), 1 / len(data))
+    def __init__(self, targets: Targets, name: str, plan: Plan, seed: int, taught: bool) -> None:
+        self._targets, self._plan, count = targets, plan, len(targets.data)
+        self._seed = [seed % 2**32, *name.encode()]  # So that no two networks see the same.
+        self._size = min(plan.batch, count)
+        self.per_epoch = count // self._size
+        self._chances = targets.chances(taught=taught) if plan.robust else np.full(count, 1 / count)
 
-    def at(self, step: int, side: int) -> Batch:
+    def at(self, step: int, size: int) -> Batch:
+        """The batch of a step, `size` pixels a side."""
         epoch, place = divmod(step, self.per_epoch)
-        cases = self._order(epoch)[place * self._size :][: self._size]
+        chests = self._order(epoch)[place * self._size :][: self._size]
         rng = np.random.default_rng([*self._seed, epoch, place + 1])
-        painted = (rng.random(len(cases)) < _PAINTED_SHARE) & (self._data.labels[cases] == 0)
-        blended = self._data.blended[cases]
-        painted &= ~blended & self._plan.robust
-        fields, affines = zip(
-            *(self._augment(*drawn, rng) for drawn in zip(cases, painted, strict=True)), strict=True
-        )
-        images = np.stack([network_input(self._name, field, side) for field in fields])
-        return Batch(
-            images=torch.from_numpy(images).contiguous(memory_format=torch.channels_last),
-            labels=torch.from_numpy(self._data.labels[cases] + painted),
-            cases=torch.from_numpy(cases),
-            affines=torch.from_numpy(np.stack(affines)),
-            painted=torch.from_numpy(painted),
-            blended=torch.from_numpy(blended),
-        )
+        drawn = [self._draw(int(chest), size, rng) for chest in chests]
+        images, *rest = (torch.from_numpy(np.stack(each)) for each in zip(*drawn, strict=True))
+        return Batch(images.contiguous(memory_format=torch.channels_last), *rest)
 
     def _order(self, epoch: int) -> NDArray[np.intp]:
-        """Systematic sampling: each case appears within one of its expected number of times."""
-        rng = np.random.default_rng([*self._seed, epoch, 0])
-        points = (np.arange(self._draws) + rng.random()) / self._draws
+        """Systematic sampling: each chest appears within one of its expected number of times."""
+        rng, count = np.random.default_rng([*self._seed, epoch, 0]), len(self._chances)
+        points = (np.arange(count) + rng.random()) / count
         return rng.permutation(np.searchsorted(self._chances.cumsum()[:-1], points))
 
-    def _augment(self, case: int, painted: bool, rng: Generator) -> tuple[Floats, Floats]:
-        grey, lungs = self._data.cases[case].field()
-        affine = np.eye(2, 3, dtype=np.float32)
+    def _draw(self, index: int, size: int, rng: Generator) -> tuple[NDArray[np.generic], ...]:
+        plan, keys, chest = self._plan, self._targets.keys, self._targets.data.chests[index]
+        field, labels = chest.field(), self._targets.labels[index].copy()
+        grey, lungs = field.grey, field.lungs
+        places = np.zeros((len(keys), _PLACE_SIDE, _PLACE_SIDE), np.float32)
+        for key, box in chest.boxes:
+            if key in keys and key not in NOT_IN_THE_LUNGS:
+                places[keys.index(key)][box.slices(places.shape[1:])] = 1
+        clear = OPACITY in keys and labels[keys.index(OPACITY)] == 0 and not (labels == 1).any()
+        painted = plan.robust and clear and rng.random() < _PAINTED_SHARE
         if painted:
             grey = add_opacity(grey, lungs, rng)
-        if self._plan.geometry:
-            affine = random_affine(rng, **vars(self._plan.geometry))
+            added = resize(grey - field.grey, _PLACE_SIDE, _PLACE_SIDE)
+            labels[~np.isin(keys, UNCHANGED_BY_OPACITY)] = np.nan
+            labels[keys.index(OPACITY)], places[keys.index(OPACITY)] = 1, added > 0.4 * added.max()
+        affine: Floats = np.eye(2, 3, dtype=np.float32)
+        if plan.geometry:
+            mirrored = _MIRRORED_SHARE if plan.robust else 0.5
+            affine = random_affine(rng, **vars(plan.geometry), mirrored=mirrored)
             grey, lungs = warp(grey, affine, FIELD_SIDE), warp(lungs, affine, FIELD_SIDE)
-        if self._plan.robust and rng.random() < 0.85:
+        if plan.robust and rng.random() < 0.85:
             grey = restyle(grey, rng)
-        if self._plan.robust and rng.random() < 0.3:
+        if plan.robust and rng.random() < 0.25:
             grey = annotate(grey, rng)
-        return normalise(grey, lungs), affine
+        if plan.robust and rng.random() < 0.2:
+            grey = collimate(grey, lungs, rng)
+        recipe, field = plan.input.model_copy(update={"size": size}), LungField(grey, lungs)
+        affine[:, :2] *= view_box(recipe.view, field).width
+        for place in places:
+            place[:] = warp(place, affine, _PLACE_SIDE, 0) if place.any() else 0
+        image, trust = network_input(recipe, view_of(recipe.view, field)), chest.example.trust
+        return (
+            image,
+            labels,
+            np.array(trust, np.float32),
+            places,
+            np.array(index),
+            affine,
+            np.array(painted),
+        )

@@ -1,113 +1,126 @@
 """Examples read once, and held in memory as lung fields."""
 
 import hashlib
+import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cxr_models.arrays import Floats
 from cxr_models.chest_check import ChestCheck
-from cxr_models.classes import CLASSES, Floats
 from cxr_models.examples import Example, Loader
-from cxr_models.preprocessing import frame, lung_field, network_input, normalise
+from cxr_models.preprocessing import Box, LungField, network_input, view_of
 from cxr_models.reader import NotAChest
-from cxr_models.training.options import Progress, ProgressCallback, TrainingError
+from cxr_models.training.options import Progress, ProgressCallback
+from cxr_models.version.manifest import InputRecipe
+
+#: A source of at least this many labels, of which this share are present, has only ill chests.
+_ONE_SIDED_SOURCE, _ONE_SIDED_SHARE = 20, 0.85
 
 
 @dataclass(frozen=True)
-class Case:
+class Chest:
     example: Example
-    label: int
     child: bool
-    #: Grey and lungs, at half precision: 100 kB a case.
-    planes: NDArray[np.float16]
-    blended: bool = False  #: with another case, so that its label no longer holds
+    planes: NDArray[np.float16]  #: grey and lungs, at half precision: 150 kB
+    boxes: tuple[tuple[str, Box], ...] = ()  #: the example's, in the lung field
 
-    def field(self) -> tuple[Floats, Floats]:
+    def field(self) -> LungField:
+        """At full precision."""
         grey, lungs = self.planes.astype(np.float32)
-        return grey, lungs
+        return LungField(grey, lungs)
 
-    def input(self, name: str, side: int | None = None) -> Floats:
-        """What serving gives the model."""
-        return network_input(name, normalise(*self.field()), side)
+    def input(self, recipe: InputRecipe) -> Floats:
+        """What serving gives a network."""
+        return network_input(recipe, view_of(recipe.view, self.field()))
 
 
 @dataclass(frozen=True)
 class Dataset:
-    cases: tuple[Case, ...]
+    chests: tuple[Chest, ...]
 
     def __len__(self) -> int:
-        return len(self.cases)
+        return len(self.chests)
 
     def only(self, examples: Sequence[Example]) -> Dataset:
+        """The chests of these examples."""
         wanted = set(examples)
-        return Dataset(tuple(case for case in self.cases if case.example in wanted))
+        return Dataset(tuple(chest for chest in self.chests if chest.example in wanted))
 
-    @cached_property
-    def labels(self) -> NDArray[np.int64]:
-        return np.array([case.label for case in self.cases], np.int64)
+    def labels(self, key: str) -> Floats:
+        """1 where the finding is present, 0 where it is absent, and NaN where that is unknown."""
+        return np.array([c.example.labels.get(key, np.nan) for c in self.chests], np.float32)
+
+    def comparable_labels(self, key: str) -> Floats:
+        """Without those of sources that have only ill chests, which teach that foreign means ill.
+
+        Where no source has both, there is nothing better to learn from, and all are kept.
+        """
+        labels, kept = self.labels(key), self.labels(key)
+        for source in np.unique(self.sources):
+            known = labels[(self.sources == source) & ~np.isnan(labels)]
+            if len(known) >= _ONE_SIDED_SOURCE and known.mean() > _ONE_SIDED_SHARE:
+                kept[self.sources == source] = np.nan
+        return kept if has_both(kept) else labels
 
     @cached_property
     def sources(self) -> NDArray[np.str_]:
-        return np.array([case.example.source for case in self.cases], np.str_)
+        return np.array([chest.example.source for chest in self.chests], np.str_)
 
     @cached_property
     def children(self) -> NDArray[np.bool_]:
-        return np.array([case.child for case in self.cases], np.bool_)
-
-    @cached_property
-    def blended(self) -> NDArray[np.bool_]:
-        return np.array([case.blended for case in self.cases], np.bool_)
-
-    @cached_property
-    def chances(self) -> NDArray[np.float64]:
-        """Of being drawn: more for small groups of one source and class, and less for children.
-
-        Blends, if there are any, share half.
-        """
-        real = ~self.blended
-        keys = np.char.add(self.sources[real], (self.labels[real] > 0).astype(str))
-        _, group, sizes = np.unique(keys, return_inverse=True, return_counts=True)
-        weights = np.maximum(sizes[group], 100) ** -0.25 * np.where(self.children[real], 0.5, 1)
-        chances = np.full(len(self), weights.sum() / max(1, self.blended.sum()))
-        chances[real] = weights
-        return np.asarray(chances / chances.sum())
+        return np.array([chest.child for chest in self.chests], np.bool_)
 
     @cached_property
     def fingerprint(self) -> str:
-        """A digest of all that training knows of the cases, wherever the files lie."""
+        """A digest of all that training knows of the chests, wherever the files lie."""
         digest = hashlib.sha256()
-        for case in self.cases:
-            facts = case.label, case.child, case.example.patient, case.example.source
-            digest.update(case.planes.tobytes() + ascii(facts).encode())
+        for chest in self.chests:
+            example = chest.example
+            facts = sorted(example.labels.items()), example.patient, example.source, example.view
+            digest.update(chest.planes.tobytes())
+            digest.update(ascii((facts, example.trust, chest.child, chest.boxes)).encode())
         return digest.hexdigest()
 
 
+def has_both(labels: Floats) -> bool:
+    """Whether some chest has the finding and some chest has not."""
+    return bool((labels == 1).any() and (labels == 0).any())
+
+
 def read_dataset(
-    examples: Sequence[Example],
-    load: Loader,
-    check: ChestCheck,
-    classes: int,
-    progress: ProgressCallback,
+    examples: Sequence[Example], load: Loader, check: ChestCheck, progress: ProgressCallback
 ) -> Dataset:
-    """Images that are declined are left out, since serving never scores them."""
-    cases = []
-    for number, example in enumerate(examples, 1):
-        progress(Progress("reading images", number / len(examples)))
+    """Leave out what is declined, which serving never scores, and name what is unreadable."""
+
+    def read(example: Example) -> Chest | str:
         try:
-            grey, _ = frame(load(example.path))
+            survey = check.survey(load(example.path))
         except NotAChest:
-            continue
-        except Exception as error:  # Decoders raise anything.
-            raise TrainingError(f"{example.path}: {error}") from error
-        survey = check.survey(grey)
-        if survey.objection is None:
-            field = lung_field(grey, survey.lungs)
-            label = min(CLASSES.index(example.label), classes - 1)
-            child = example.age_group == "child" or survey.small_child
-            cases.append(
-                Case(example, label, child, np.array([field.grey, field.lungs], np.float16))
-            )
-    return Dataset(tuple(cases))
+            return ""
+        except Exception as error:  # noqa: BLE001 - decoders raise anything
+            return f"left out {example.path}: {error}"
+        if survey.objection:
+            return ""
+        field = survey.lung_field()
+        return Chest(
+            example,
+            example.age_group == "child" or survey.small_child,
+            np.array([field.grey, field.lungs], np.float16),
+            tuple((key, box.relative_to(field.box)) for key, box in example.boxes),
+        )
+
+    chests, pool = [], ThreadPoolExecutor(os.process_cpu_count())
+    try:
+        for number, result in enumerate(pool.map(read, examples, buffersize=64), 1):
+            if isinstance(result, Chest):
+                chests.append(result)
+            note = result if isinstance(result, str) else ""
+            progress(Progress("reading images", number / len(examples), note=note))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return Dataset(tuple(chests))

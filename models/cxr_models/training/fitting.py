@@ -1,109 +1,143 @@
-"""Calibration, ensemble weights and thresholds, all fitted on validation images."""
+"""Calibration and thresholds, fitted on validation images."""
 
 from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
-from scipy.special import softmax
-from sklearn.metrics import recall_score, roc_auc_score
+from sklearn.metrics import roc_auc_score
 
-from cxr_models.classes import CLASSES, Floats
+from cxr_models.arrays import Floats
+from cxr_models.findings import Finding, Threshold
 from cxr_models.scoring import calibrate, log_odds, score
-from cxr_models.training.dataset import Dataset
-from cxr_models.version import Calibration, Manifest, Thresholds
+from cxr_models.training.dataset import Dataset, has_both
+from cxr_models.version.manifest import Calibration, Manifest
 
-#: How strongly the ensemble's weights are held to equal, in nats over the whole validation set.
-_EQUAL_WEIGHTS_PRIOR = 5.0
-#: With fewer adults who do not have COVID-19, its specificity is unknown and it is never named.
-_MIN_WITHOUT_COVID19 = 30
-_MIN_SICK_OF_AN_AGE = 30
+type Scores = NDArray[np.float64]
 
-
-def fit_manifest(logits: Mapping[str, Floats], val: Dataset, sensitivity: float) -> Manifest:
-    """The fitted parts of a manifest, from each model's logits on `val`."""
-    classes = CLASSES[: next(iter(logits.values())).shape[1]]
-    calibration = {name: _platt(log_odds(values), val.labels) for name, values in logits.items()}
-    odds = np.stack([calibrate(log_odds(logits[n]), calibration[n]) for n in logits], axis=-1)
-    flagged = val.labels > 0
-    free = minimize(
-        lambda w: _log_loss(odds[:, 0] @ softmax(w), flagged) + _EQUAL_WEIGHTS_PRIOR * w @ w,
-        np.zeros(len(logits)),
-    ).x
-    manifest = Manifest(
-        classes=classes,
-        calibration=calibration,
-        ensemble_weights=dict(zip(logits, softmax(free).tolist(), strict=True)),
-        ensemble_calibration=_platt(odds @ softmax(free), val.labels),
-        thresholds=Thresholds(flag=0.5, covid19=1),
-    )
-    scores, each = score(manifest, logits)
-    thresholds = Thresholds(
-        flag=_flag_bar(scores, val, sensitivity), covid19=_covid19_bar(scores, val)
-    )
-    metrics = _metrics(scores, val.labels, "") | {
-        "sensitivity": float(np.mean(1 - scores[flagged, 0] >= thresholds.flag)),
-        "specificity": float(np.mean(1 - scores[~flagged, 0] < thresholds.flag)),
-    }
-    for name, values in each.items():
-        metrics |= _metrics(values, val.labels, f"{name}_")
-    return manifest.model_copy(update={"thresholds": thresholds, "metrics": metrics})
+#: A further finding starts switched off unless `val` shows this AUC, on this many chests with it.
+MIN_AUC, _MIN_TO_JUDGE = 0.88, 10
+#: With fewer chests that do not have a kind, its specificity is unknown and it is never named.
+_MIN_WITHOUT_KIND = 30
+_MIN_ILL_OF_AN_AGE = 30
+#: Of the chests without a finding, the share that lies below the high band.
+_HIGH_SPECIFICITY = 0.97
 
 
-def _log_loss(odds: Floats, truth: NDArray[np.bool_]) -> float:
-    return float(np.logaddexp(0, np.where(truth, -odds, odds)).sum())
+def fit_manifest(
+    draft: Manifest,
+    outputs: Mapping[str, Floats],
+    val: Dataset,
+    sensitivity: float,
+    findings: tuple[Finding, ...],
+) -> Manifest:
+    """Fit `findings` from each network's output on `val`. One with no labels stays as drafted."""
+    labelled = {each.key: each for each in findings if has_both(labels_for(each, val))}
+    for finding in labelled.values():
+        draft = _calibrated(draft, outputs, val, finding)
+    scores, by_network = score(draft, outputs)
+    fitted, metrics, expected = [], {}, dict(draft.expected_scores)
+    for finding in draft.findings:
+        if (key := finding.key) in labelled:
+            labels = labels_for(finding, val)
+            threshold = _threshold(finding, scores[key], labels, val, sensitivity)
+            metrics |= {
+                f"{key}_auc": auc(scores[key], labels),
+                f"{key}_sensitivity": float(np.mean(scores[key][labels == 1] >= threshold.flag)),
+                f"{key}_specificity": float(np.mean(scores[key][labels == 0] < threshold.flag)),
+            }
+            for name, own in by_network.items():
+                if key in own:
+                    metrics[f"{key}_auc_{name}"] = auc(own[key], labels)
+            shown = (labels == 1).sum() >= _MIN_TO_JUDGE and metrics[f"{key}_auc"] >= MIN_AUC
+            enabled = bool(finding.threshold.enabled or shown)
+            threshold = threshold.model_copy(update={"enabled": enabled})
+            finding = finding.model_copy(update={"threshold": threshold})
+            expected[key] = percentiles(scores[key][labels == 0])
+        fitted.append(finding)
+    changes = {"findings": tuple(fitted), "metrics": metrics, "expected_scores": expected}
+    return draft.model_copy(update=changes)
 
 
-def _platt(odds: Floats, labels: NDArray[np.int64]) -> Calibration:
-    sick = labels > 0
-    scale, bias = zip(_line(odds[:, 0], sick), _line(odds[sick, 1], labels[sick] == 2), strict=True)
-    return Calibration(scale=scale, bias=bias)
+def labels_for(finding: Finding, data: Dataset) -> Floats:
+    """The labels that a finding is judged by: NaN also where it is not looked for."""
+    labels = data.labels(finding.key) if finding.parent else data.comparable_labels(finding.key)
+    return np.where(data.children & finding.adults_only, np.float32("nan"), labels)
 
 
-def _line(odds: Floats, truth: NDArray[np.bool_]) -> tuple[float, float]:
-    """The pull toward no change keeps a handful of cases from giving an extreme or reversed fit."""
-    if truth.all() or not truth.any():
-        return 1.0, 0.0
-    log_scale, bias = minimize(
-        lambda p: _log_loss(odds.astype(float) * np.exp(p[0]) + p[1], truth) + p @ (p * [2, 0.5]),
-        np.zeros(2),
-    ).x
-    return float(np.exp(log_scale)), float(bias)
+def auc(scores: Scores, labels: Floats) -> float:
+    """Over the chests whose label is known."""
+    known = ~np.isnan(labels)
+    return float(roc_auc_score(labels[known], scores[known]))
 
 
-def _flag_bar(scores: Floats, val: Dataset, sensitivity: float) -> float:
-    """Adults and children must each reach the aim, or the easier group would hide the other."""
-    sick = val.labels > 0
-    ages = [sick & val.children, sick & ~val.children]
-    groups = [sick, *(group for group in ages if group.sum() >= _MIN_SICK_OF_AN_AGE)]
-    bar = min(np.quantile(scores[g, 1:].sum(1), 1 - sensitivity, method="lower") for g in groups)
+def percentiles(scores: Scores) -> tuple[float, ...]:
+    """As `Manifest.expected_scores` holds them."""
+    return tuple(np.percentile(scores, np.arange(5, 100, 5)).round(5).tolist())
+
+
+def _calibrated(
+    draft: Manifest, outputs: Mapping[str, Floats], val: Dataset, finding: Finding
+) -> Manifest:
+    """Networks get equal weights, since fitted ones follow `val`'s hospital and not the next."""
+    key, labels = finding.key, labels_for(finding, val)
+    if finding.parent:
+        labels = np.where(val.labels(finding.parent) == 1, labels, np.float32("nan"))
+    networks, calibrated = dict(draft.networks), []
+    scoring = {name: network for name, network in networks.items() if key in network.outputs}
+    for name, network in scoring.items():
+        odds = log_odds(outputs[name], network.activation)[:, network.outputs[key].index]
+        fitted = {"calibration": (platt := _platt(odds, labels)), "weight": 1 / len(scoring)}
+        own = network.outputs | {key: network.outputs[key].model_copy(update=fitted)}
+        networks[name] = network.model_copy(update={"outputs": own})
+        calibrated.append(calibrate(odds, platt))
+    ensemble = draft.calibration | {key: _platt(np.mean(calibrated, axis=0), labels)}
+    return draft.model_copy(update={"networks": networks, "calibration": ensemble})
+
+
+def _platt(odds: Scores, labels: Floats) -> Calibration:
+    """The pull toward no change keeps a few chests from giving an extreme or reversed fit."""
+    if not has_both(labels):
+        return Calibration()
+    known = ~np.isnan(labels)
+    odds, sign = odds[known], 1 - 2 * labels[known]
+
+    def loss(line: Scores) -> float:
+        errors = np.logaddexp(0, sign * (odds * np.exp(line[0]) + line[1]))
+        return float(errors.sum() + line @ (line * [2, 0.5]))
+
+    log_scale, bias = minimize(loss, np.zeros(2)).x
+    return Calibration(scale=float(np.exp(log_scale)), bias=float(bias))
+
+
+def _threshold(
+    finding: Finding, scores: Scores, labels: Floats, val: Dataset, sensitivity: float
+) -> Threshold:
+    if finding.parent:
+        return Threshold.at(_kind_threshold(scores, labels, val))
+    # Adults and children must each reach the aim, or the easier group would hide the other.
+    ill = labels == 1
+    ages = [ill & val.children, ill & ~val.children]
+    groups = [ill, *(group for group in ages if group.sum() >= _MIN_ILL_OF_AN_AGE)]
+    lowest = min(np.quantile(scores[group], 1 - sensitivity, method="lower") for group in groups)
     # Rounded down to what a report shows, so that the sensitivity is still met.
-    return float(max(np.floor(bar * 1e3), 1) / 1e3)  # Zero would flag every image.
+    flag = float(np.clip(np.floor(lowest * 1e3), 1, 999) / 1e3)
+    return Threshold(flag=flag, high=max(flag, above(scores[labels == 0], _HIGH_SPECIFICITY)))
 
 
-def _covid19_bar(scores: Floats, val: Dataset) -> float:
-    without = (val.labels != 2) & ~val.children
-    if without.sum() < _MIN_WITHOUT_COVID19 or not (val.labels == 2).any():
+def _kind_threshold(scores: Scores, labels: Floats, val: Dataset) -> float:
+    without = labels == 0
+    if without.sum() < _MIN_WITHOUT_KIND:
         return 1.0
-    bars = [0.5, np.quantile(scores[without, 2], 0.99, method="higher")]
-    # Negatives from a source that has no COVID-19 are easy, as the source gives them away. Those
-    # that share a source with it show what another hospital will see.
-    alike = without & np.isin(val.sources, val.sources[val.labels == 2])
+    bars = [0.5, above(scores[without], 0.99)]
+    # Negatives from a source that never has this kind are easy, as the source gives them away.
+    # Those that share a source with it show what another hospital will see.
+    alike = without & np.isin(val.sources, val.sources[labels == 1])
     if alike.any():
-        bars.append(np.quantile(scores[alike, 2], 0.9, method="higher"))
-    return min(1.0, float(np.floor(max(bars) * 1e3) + 1) / 1e3)
+        bars.append(above(scores[alike], 0.9))
+    return max(bars)
 
 
-def balanced_accuracy(scores: Floats, labels: NDArray[np.int64]) -> float:
-    return float(recall_score(labels, scores.argmax(1), labels=np.unique(labels), average="macro"))
-
-
-def flag_auc(scores: Floats, labels: NDArray[np.int64]) -> float:
-    return float(roc_auc_score(labels > 0, -scores[:, 0]))
-
-
-def _metrics(scores: Floats, labels: NDArray[np.int64], prefix: str) -> dict[str, float]:
-    return {
-        f"{prefix}balanced_accuracy": balanced_accuracy(scores, labels),
-        f"{prefix}flag_auc": flag_auc(scores, labels),
-    }
+def above(scores: Scores, share: float) -> float:
+    """The least threshold of three decimals that `share` of the scores lie below."""
+    return min(1.0, float(np.floor(np.quantile(scores, share, method="higher") * 1e3) + 1) / 1e3)

@@ -13,10 +13,12 @@ from torch import Tensor, nn
 from cxr_models.architectures.classifier import Classifier
 from cxr_models.training.batches import Batch, Batches
 from cxr_models.training.dataset import Dataset
-from cxr_models.training.objective import Objective
+from cxr_models.training.objective import Objective, label_loss
 from cxr_models.training.optimisers import Optimisers
 from cxr_models.training.options import Progress, ProgressCallback, TrainingError
 from cxr_models.training.recipes import Plan, Schedule
+from cxr_models.training.targets import Targets
+from cxr_models.version.manifest import InputRecipe
 
 _CHECKPOINT_SECONDS = 60
 _WARM_UP = 0.04
@@ -26,8 +28,7 @@ _WARM_UP = 0.04
 class Job:
     name: str
     plan: Plan
-    train: Dataset
-    val: Dataset
+    val: Targets
     seed: int
     seconds: float | None  #: how long to train for, in place of the plan's epochs
     checkpoint: Path
@@ -46,13 +47,13 @@ class _Position:
 
 
 @torch.no_grad()
-def predict(model: Classifier, name: str, data: Dataset, side: int | None = None) -> Tensor:
-    """Float32 logits for unaugmented cases."""
+def predict(model: Classifier, recipe: InputRecipe, data: Dataset) -> Tensor:
+    """Float32 logits for unaugmented chests."""
     model.eval()
     device = next(model.parameters()).device
     logits = []
     for start in range(0, len(data), 8):
-        images = np.stack([case.input(name, side) for case in data.cases[start : start + 8]])
+        images = np.stack([chest.input(recipe) for chest in data.chests[start : start + 8]])
         logits.append(model(torch.from_numpy(images).to(device)).cpu())
     return torch.cat(logits)
 
@@ -62,7 +63,9 @@ class Loop:
         objective.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._objective, self._job, self._device = objective, job, device
         self._optimisers = Optimisers(objective, job.plan, objective.model.paces)
-        self._batches = Batches(job.train, job.name, job.plan, job.seed)
+        self._batches = Batches(
+            objective.targets, job.name, job.plan, job.seed, bool(objective.teachers)
+        )
         self._position = _Position()
         self._best: dict[str, Tensor] = {}
         if job.checkpoint.exists():
@@ -76,12 +79,12 @@ class Loop:
         at, plan = self._position, self._job.plan
         saved = at.seconds
         with ThreadPoolExecutor(1) as pool:
-            ahead = pool.submit(self._batches.at, at.step, plan.side(at.done))
+            ahead = pool.submit(self._batches.at, at.step, plan.size(at.done))
             while at.done < 1:
                 started = time.monotonic()
                 batch = ahead.result().to(self._device)
-                side = plan.side(self._done(at.step + 1))
-                ahead = pool.submit(self._batches.at, at.step + 1, side)
+                size = plan.size(self._done(at.step + 1))
+                ahead = pool.submit(self._batches.at, at.step + 1, size)
                 loss = self._step(batch)
                 at.step += 1
                 at.seconds += time.monotonic() - started
@@ -127,8 +130,8 @@ class Loop:
 
     def _review_epoch(self) -> None:
         at, job = self._position, self._job
-        logits = predict(self._objective.model, job.name, job.val)
-        loss = float(nn.functional.cross_entropy(logits, torch.from_numpy(job.val.labels)))
+        logits = predict(self._objective.model, job.plan.input, job.val.data)
+        loss = float(label_loss(logits, torch.from_numpy(job.val.labels)).mean())
         at.stale_epochs += 1
         if loss < at.best_loss:
             at.best_loss, at.stale_epochs = loss, 0

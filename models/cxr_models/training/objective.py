@@ -1,5 +1,7 @@
 """What training minimises."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -7,66 +9,89 @@ from torch.nn import functional
 from cxr_models.architectures.classifier import Classifier
 from cxr_models.training.batches import Batch
 from cxr_models.training.devices import mixed_precision
-from cxr_models.training.lessons import Lessons
+from cxr_models.training.distillation import SoftTargets
 from cxr_models.training.recipes import Plan
+from cxr_models.training.targets import Targets
 
-_SUBTYPE_WEIGHT = 0.4
-_TEACHER_SHARE = 0.8
+_TEACHER_SHARE = 0.6
 _MAP_WEIGHT = 2.0
+_PLACE_WEIGHT = 0.4
+#: A cell's activation is in units of log-odds, and spreads over several.
+_PLACE_TEMPERATURE = 3.0
 #: Softening both sides lets the teachers' surer answers count, and not only their doubts.
 _TEMPERATURE = 2.0
-
-
-def flag_odds(logits: Tensor) -> Tensor:
-    return logits[:, 1:].logsumexp(1) - logits[:, 0]
 
 
 class Objective(nn.Module):
     """A model with its loss, and any layer that only the loss needs."""
 
-    def __init__(self, model: Classifier, plan: Plan, lessons: Lessons | None) -> None:
+    weights: Tensor
+    kinds: Tensor
+
+    def __init__(
+        self, model: Classifier, plan: Plan, targets: Targets, teachers: Sequence[SoftTargets] = ()
+    ) -> None:
         super().__init__()
-        self.model = model
-        self._plan, self._lessons = plan, lessons
-        if lessons:
-            self.projection = nn.Conv2d(model.width, lessons.maps.shape[1], 1)
+        self.model, self.targets, self.teachers, self._plan = model, targets, teachers, plan
+        self.register_buffer("weights", torch.from_numpy(targets.weights))
+        self.register_buffer("kinds", torch.from_numpy(targets.kinds))
+        if channels := sum(each.maps.shape[1] for each in teachers if each.maps is not None):
+            self.projection = nn.Conv2d(model.width, channels, 1)
             nn.init.normal_(self.projection.weight, std=0.1 / model.width**0.5)
 
     def forward(self, batch: Batch) -> Tensor:
         with mixed_precision(batch.images.device):
             last_map = self.model.features(batch.images).float()
-        logits = self.model.classify(last_map)
+        hidden = self.model.head[:-1](last_map.mean((2, 3)))
+        logits = self.model.head[-1](hidden)
         if not self._plan.robust:
-            return functional.cross_entropy(
-                logits, batch.labels, label_smoothing=self._plan.smoothing
+            return label_loss(logits, batch.labels, self._plan.smoothing).sum(1).mean()
+        # The source gives a kind away, so its labels must not shape what the others share.
+        logits = torch.where(self.kinds, self.model.head[-1](hidden.detach()), logits)
+        loss = label_loss(logits, batch.labels, self._plan.smoothing) * batch.trust[:, None]
+        if self.teachers:
+            taught = torch.stack([each.logits[batch.chests.cpu()] for each in self.teachers])
+            taught = taught.mean(0).to(logits.device)
+            imitation = label_loss(logits / _TEMPERATURE, (taught / _TEMPERATURE).sigmoid())
+            share = torch.where(batch.labels.isnan(), 1, _TEACHER_SHARE)
+            loss = loss.lerp(
+                _TEMPERATURE**2 * imitation, share * ~taught.isnan() * ~batch.painted[:, None]
             )
-        # Painted opacity is pneumonia of no stated cause, and is in no lesson.
-        unpainted, sick = (~batch.painted).float(), (batch.labels > 0).float()
-        cause = functional.one_hot(batch.labels, logits.shape[1])[:, 1:].float()
-        loss = _loss(logits, sick, cause, sick * unpainted)
-        if self._lessons:
-            taught = self._lessons.logits[batch.cases.cpu()].to(logits.device)
-            odds = flag_odds(taught)
-            imitation = _TEMPERATURE**2 * _loss(
-                logits / _TEMPERATURE,
-                (odds / _TEMPERATURE).sigmoid(),
-                (taught[:, 1:] / _TEMPERATURE).softmax(1),
-                odds.sigmoid(),
-            )
-            loss = loss.lerp(imitation, torch.where(batch.blended, 1, _TEACHER_SHARE * unpainted))
-            loss += _MAP_WEIGHT * unpainted * self._map_error(last_map, self._lessons, batch)
-        return loss.mean()
+        total = loss @ self.weights
+        if hasattr(self, "projection"):
+            total = total + _MAP_WEIGHT * ~batch.painted * self._map_error(last_map, batch)
+        if self._plan.places:
+            total = total + _PLACE_WEIGHT * self._place_error(last_map, batch)
+        return total.mean()
 
-    def _map_error(self, last_map: Tensor, lessons: Lessons, batch: Batch) -> Tensor:
+    def _map_error(self, last_map: Tensor, batch: Batch) -> Tensor:
         """Every cell must predict the teachers' features there, whatever style it was shown in."""
         grid = functional.affine_grid(batch.affines, list(last_map.shape), align_corners=False)
-        maps = lessons.maps[batch.cases.cpu()].to(last_map.device, torch.float32)
-        target = functional.grid_sample(maps, grid, padding_mode="border", align_corners=False)
-        error: Tensor = (self.projection(last_map) - target).square().mean((1, 2, 3))
+        wanted = [
+            functional.grid_sample(
+                teacher.maps[batch.chests.cpu()].to(last_map.device, torch.float32),
+                grid / teacher.extent,
+                padding_mode="border",
+                align_corners=False,
+            )
+            for teacher in self.teachers
+            if teacher.maps is not None
+        ]
+        error: Tensor = (self.projection(last_map) - torch.cat(wanted, 1)).square().mean((1, 2, 3))
         return error
 
+    def _place_error(self, last_map: Tensor, batch: Batch) -> Tensor:
+        """The cells that raise a finding's score must lie where it is known to be."""
+        with torch.no_grad():
+            slopes = self.model.slopes(last_map.mean((2, 3)))
+        activation = (slopes @ last_map.flatten(2)) / _PLACE_TEMPERATURE
+        places = functional.adaptive_avg_pool2d(batch.places, last_map.shape[2:]).flatten(2)
+        places = places / places.sum(2, keepdim=True).clamp(min=1e-3)
+        return -(places * activation.log_softmax(2)).sum(2) @ self.weights
 
-def _loss(logits: Tensor, sick: Tensor, cause: Tensor, cause_matters: Tensor) -> Tensor:
-    flag = functional.binary_cross_entropy_with_logits(flag_odds(logits), sick, reduction="none")
-    subtype = functional.cross_entropy(logits[:, 1:], cause, reduction="none")
-    return flag + _SUBTYPE_WEIGHT * cause_matters * subtype
+
+def label_loss(logits: Tensor, labels: Tensor, smoothing: float = 0) -> Tensor:
+    """Cross-entropy of each output, and zero where its label is unknown."""
+    smoothed = labels.nan_to_num() * (1 - smoothing) + smoothing / 2
+    loss = functional.binary_cross_entropy_with_logits(logits, smoothed, reduction="none")
+    return loss * ~labels.isnan()

@@ -4,8 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 
-from cxr_models.classes import CLASSES, MODEL_NAMES
+from cxr_models.findings import Finding
+from cxr_models.training.catalogue import CATALOGUE
 from cxr_models.version import ModelVersion
+from cxr_models.version.manifest import NETWORK_TITLES
+
+MODEL_NAMES = tuple(NETWORK_TITLES)
 
 
 class TrainingError(ValueError):
@@ -25,9 +29,12 @@ class TrainingOptions:
     #: For all models together. The number of steps then varies, so the run is not repeatable.
     minutes: float | None = None
     seed: int = 0
-    classes: int = 3  #: 2 counts covid19 as pneumonia
+    #: What it may learn, where the labels allow, besides what the parent knows.
+    findings: tuple[Finding, ...] = CATALOGUE
     #: The version to fine-tune. Its models that `models` leaves out are carried over.
     parent: ModelVersion | None = None
+    #: Without a parent, the version whose weights stand in for random ones.
+    start: ModelVersion | None = None
     models: tuple[str, ...] = MODEL_NAMES
     device: str = "auto"
     #: Without a parent, whether the default recipe may download general-purpose weights.
@@ -41,26 +48,36 @@ class TrainingOptions:
             raise TrainingError("give epochs or minutes, not both")
         if any(length is not None and not length > 0 for length in (self.epochs, self.minutes)):
             raise TrainingError("epochs and minutes must be above zero")
-        if self.classes not in (2, 3):
-            raise TrainingError(f"classes must be 2 or 3, not {self.classes}")
         if not self.models or not set(self.models) <= set(MODEL_NAMES):
             raise TrainingError(f"models must be among {', '.join(MODEL_NAMES)}")
         if not 0 < self.sensitivity <= 1:
             raise TrainingError("sensitivity must be above 0 and at most 1")
-        if self.parent and self.parent.manifest.classes != self.class_names:
-            raise TrainingError(f"version {self.parent.id} does not have {self.classes} classes")
-        if self.parent and not set(self.models) <= set(self.parent.manifest.models):
-            held = ", ".join(self.parent.manifest.models)
-            raise TrainingError(f"version {self.parent.id} holds only {held}")
+        earlier = self.parent or self.start
+        if earlier and not set(self.models) <= set(earlier.manifest.networks):
+            held = ", ".join(earlier.manifest.networks)
+            raise TrainingError(f"version {earlier.id} holds only {held}")
 
     @property
-    def class_names(self) -> tuple[str, ...]:
-        return CLASSES[: self.classes]
+    def inherited(self) -> tuple[Finding, ...]:
+        """The parent's findings that the networks in training score."""
+        if not self.parent:
+            return ()
+        manifest = self.parent.manifest
+        keys = {key for name in self.models for key in manifest.networks[name].outputs}
+        return tuple(finding for finding in manifest.findings if finding.key in keys)
+
+    @property
+    def new_findings(self) -> tuple[Finding, ...]:
+        """Those of `findings` that no network of the parent scores."""
+        taken = {finding.key for finding in self.parent.manifest.findings} if self.parent else ()
+        return tuple(finding for finding in self.findings if finding.key not in taken)
 
     def describe(self) -> dict[str, str]:
         """For the manifest, and to tell whether a checkpoint belongs to this run."""
         values = vars(self) | {
             "parent": self.parent and self.parent.id,
+            "start": self.start and self.start.id,
+            "findings": ",".join(finding.key for finding in self.findings),
             "models": ",".join(self.models),
         }
         return {name: str(value) for name, value in values.items() if value is not None}
@@ -71,6 +88,7 @@ class Progress:
     stage: str  #: such as "reading images", "training cresnext" or "calibrating"
     done: float  #: of that stage, 0 to 1
     loss: float | None = None
+    note: str = ""  #: for the person who is training, such as an image that was left out
 
 
 #: Raising from it stops the run, which can then be resumed.

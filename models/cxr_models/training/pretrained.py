@@ -6,7 +6,6 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from cxr_models.architectures import vit
-from cxr_models.architectures.convnext import ConvNeXt
 from cxr_models.architectures.cresnext import CARDINALITY, STAGES, STEM_WIDTH, CResNeXt
 from cxr_models.architectures.resnet import ResNet18
 from cxr_models.training.options import TrainingError
@@ -27,13 +26,6 @@ def start_resnet18(trunk: ResNet18) -> None:
     weights = download("timm/resnet18.tv_in1k")
     weights["conv1.weight"] = weights["conv1.weight"].sum(1, keepdim=True)
     trunk.load_state_dict(weights, strict=False)  # it has no classifier, and may lack stages
-
-
-def start_convnext(trunk: ConvNeXt, norm: nn.LayerNorm) -> None:
-    weights = download("timm/convnext_tiny.fb_in22k")
-    weights["stem.0.weight"] = weights["stem.0.weight"].sum(1, keepdim=True)
-    trunk.load_state_dict({name: weights[name] for name in trunk.state_dict()})
-    norm.load_state_dict({name: weights[f"head.norm.{name}"] for name in norm.state_dict()})
 
 
 def start_dinov2(trunk: vit.VisionTransformer) -> None:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from cxr_models.preprocessing import INPUT_SIDES
 from cxr_models.training.options import Recipe, TrainingOptions
+from cxr_models.version.manifest import InputRecipe, View
 
 
 class Optimiser(Enum):
@@ -24,78 +24,124 @@ class Schedule(Enum):
 
 @dataclass(frozen=True)
 class Geometry:
-    degrees: float = 12
-    zoom: tuple[float, float] = (0.88, 1.1)
-    shear: float = 0.05
-    shift: float = 0.07
+    degrees: float = 10
+    zoom: tuple[float, float] = (0.92, 1.08)
+    shear: float = 0.04
+    shift: float = 0.05
 
 
 @dataclass(frozen=True)
 class Plan:
-    epochs: int
+    input: InputRecipe
+    epochs: float
     batch: int
     rate: float
-    #: Pairs of the fraction done from which an input side applies, and that side.
-    sides: tuple[tuple[float, int], ...]
     optimiser: Optimiser = Optimiser.ADAM
     schedule: Schedule = Schedule.WARM_UP_THEN_DECAY
     geometry: Geometry | None = Geometry()
-    #: Whether to use the measures of `batches` and `objective` against learning the source.
+    #: Pairs of a fraction done, and the smaller input size that is used until then.
+    early_sizes: tuple[tuple[float, int], ...] = ()
+    teachers: tuple[str, ...] = ()
+    #: Whether `targets`, `batches` and `objective` take their measures against learning the source.
     robust: bool = True
+    places: bool = True  #: whether its heat learns from boxes
     l2: float = 0
-    smoothing: float = 0
+    smoothing: float = 0.01
     time_share: float = 1
     capped: bool = False  #: whether it stops at `epochs`, however long a run is asked for
 
-    def side(self, done: float) -> int:
-        return [side for start, side in self.sides if start <= done][-1]
+    def size(self, done: float) -> int:
+        """The side of the input at this point of the run."""
+        return next((size for until, size in self.early_sizes if done < until), self.input.size)
+
+
+def _lungs(size: int) -> InputRecipe:
+    return InputRecipe(view=View.LUNGS, size=size)
+
+
+def _chest(size: int, *, pattern: bool = False) -> InputRecipe:
+    return InputRecipe(view=View.CHEST, size=size, binary_pattern=pattern)
 
 
 # Trained for long, a teacher learns the sources and the wrong labels by heart.
 _TEACHERS = {
-    "resnet teacher": Plan(18, 24, 4e-4, ((0, 128), (0.3, 160)), time_share=9, capped=True),
-    "brief resnet teacher": Plan(5, 24, 4e-4, ((0, 160),), time_share=3, capped=True),
-    "convnext teacher": Plan(5, 24, 2e-4, ((0, 160),), time_share=6, capped=True),
-    "dinov2 teacher": Plan(6, 24, 1e-4, ((0, 168),), time_share=7, capped=True),
+    "lung resnet": Plan(_lungs(160), 2, 24, 4e-4, time_share=9, capped=True),
+    "chest resnet": Plan(_chest(160), 2, 24, 4e-4, time_share=9, capped=True),
+    "dinov2": Plan(_lungs(168), 1.2, 24, 1e-4, places=False, time_share=9, capped=True),
 }
-# Small inputs first: they cost a fraction as much, and most of what is learnt carries over.
+# No two have the same view and teachers, so that they do not all make the same mistakes.
+# Small inputs come first: they cost a fraction as much, and most of what is learnt carries over.
 _DEFAULT = {
-    "cresnext": Plan(30, 24, 6e-4, ((0, 160), (0.3, 192), (0.6, 256)), time_share=36),
-    "twoscale": Plan(30, 32, 1.5e-3, ((0, 224),), Optimiser.MUON, time_share=20),
-    "focuscovid": Plan(
-        30, 16, 1.5e-3, ((0, 128), (0.25, 160), (0.6, 224)), Optimiser.MUON, time_share=32
+    "cresnext": Plan(
+        _lungs(256),
+        12,
+        16,
+        5e-4,
+        early_sizes=((0.45, 192),),
+        teachers=("dinov2", "lung resnet"),
+        time_share=22,
     ),
-    "inasnet": Plan(30, 24, 2.5e-3, ((0, 160), (0.5, 224)), Optimiser.MUON, time_share=24),
+    "twoscale": Plan(
+        _chest(224, pattern=True),
+        12,
+        32,
+        1e-3,
+        Optimiser.MUON,
+        teachers=("chest resnet", "lung resnet"),
+        time_share=12,
+    ),
+    "focuscovid": Plan(
+        _lungs(224),
+        12,
+        16,
+        1e-3,
+        Optimiser.MUON,
+        early_sizes=((0.5, 160),),
+        teachers=("lung resnet", "chest resnet"),
+        time_share=20,
+    ),
+    "inasnet": Plan(
+        _chest(224),
+        12,
+        24,
+        1.5e-3,
+        Optimiser.MUON,
+        teachers=("chest resnet", "dinov2"),
+        time_share=16,
+    ),
 }
 
 
-def _paper(name: str) -> Plan:
-    sides = ((0.0, INPUT_SIDES[name]),)
+def _paper(name: str, recipe: InputRecipe) -> Plan:
+    plain = Plan(
+        recipe, 100, 15, 3e-3, schedule=Schedule.CONSTANT, geometry=None, robust=False, smoothing=0
+    )
     if name in ("cresnext", "twoscale"):
-        # The paper names no optimiser, and does not augment its cross-validated set.
-        return Plan(100, 15, 3e-3, sides, schedule=Schedule.CONSTANT, geometry=None, robust=False)
+        return plain  # The paper names no optimiser, and does not augment its cross-validated set.
     geometry = Geometry(degrees=20, zoom=(0.8, 1.2), shear=0.2, shift=0)
-    plan = Plan(65, 16, 5e-4, sides, schedule=Schedule.PLATEAU, geometry=geometry, robust=False)
+    plan = replace(
+        plain, epochs=65, batch=16, rate=5e-4, schedule=Schedule.PLATEAU, geometry=geometry
+    )
     # INASNET's paper states label smoothing and nothing else, so it borrows FocusCovid's recipe.
     return replace(plan, l2=1e-4) if name == "focuscovid" else replace(plan, smoothing=0.1)
 
 
 def plans(options: TrainingOptions) -> dict[str, Plan]:
-    """What to train, in order."""
-    chosen = _plans(options)
+    """What to train, teachers first."""
+    students = {name: _student(name, options) for name in options.models}
+    needed = {teacher for plan in students.values() for teacher in plan.teachers}
+    chosen = {name: plan for name, plan in _TEACHERS.items() if name in needed} | students
     for name, plan in chosen.items():
         epochs = options.epochs or plan.epochs
         chosen[name] = replace(plan, epochs=min(epochs, plan.epochs) if plan.capped else epochs)
     return chosen
 
 
-def _plans(options: TrainingOptions) -> dict[str, Plan]:
+def _student(name: str, options: TrainingOptions) -> Plan:
+    plan = _DEFAULT[name]
+    recipe = options.parent.manifest.networks[name].input if options.parent else plan.input
     if options.recipe == Recipe.PAPER:
-        return {name: _paper(name) for name in options.models}
+        return _paper(name, recipe)
     if options.parent:
-        return {
-            name: Plan(5, 16, 1e-3, ((0, INPUT_SIDES[name]),), Optimiser.RELATIVE_ADAM)
-            for name in options.models
-        }
-    teachers = _TEACHERS if options.pretrained else {}
-    return teachers | {name: _DEFAULT[name] for name in options.models}
+        return Plan(recipe, 5, 16, 1e-3, Optimiser.RELATIVE_ADAM)
+    return plan if options.pretrained else replace(plan, teachers=())

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from cxr_models.architectures import vit
 from cxr_models.architectures.classifier import Classifier
-from cxr_models.architectures.convnext import Block, ConvNeXt
 from cxr_models.architectures.resnet import ResNet18
 from cxr_models.training import pretrained
 
@@ -48,27 +47,14 @@ def _blank(inputs: int, outputs: int) -> nn.Linear:
     return layer
 
 
-def _resnet(classes: int) -> Teacher:
+def _resnet(outputs: int) -> Teacher:
     trunk = ResNet18()
     pretrained.start_resnet18(trunk)
-    return Teacher(trunk, 512, (8, 4), nn.Linear(512, classes))
+    return Teacher(trunk, 512, (20, 10), nn.Linear(512, outputs))
 
 
-def _convnext(classes: int) -> Teacher:
-    trunk, norm = ConvNeXt(), nn.LayerNorm(768, 1e-6)
-    pretrained.start_convnext(trunk, norm)
-    # On a processor, these gradients would cost more than all the others.
-    depthwise = (each.conv_dw for each in trunk.modules() if isinstance(each, Block))
-    for part in (trunk.stem, trunk.stages[0], *depthwise):
-        part.requires_grad_(False)
-    head = _blank(768, classes)
-    teacher = Teacher(trunk, 768, (28, 6), norm.requires_grad_(False), head)
-    teacher.paces = {head: 5}
-    return teacher
-
-
-def _dinov2(classes: int) -> Teacher:
-    trunk, head = vit.VisionTransformer(), _blank(2 * vit.WIDTH, classes)
+def _dinov2(outputs: int) -> Teacher:
+    trunk, head = vit.VisionTransformer(), _blank(2 * vit.WIDTH, outputs)
     pretrained.start_dinov2(trunk)
     trunk.requires_grad_(False)
     trained = trunk.blocks[_FROZEN_BLOCKS:].requires_grad_()
@@ -80,10 +66,9 @@ def _dinov2(classes: int) -> Teacher:
     return teacher
 
 
-#: Each takes the number of classes. `recipes` trains one ResNet for long and the other briefly.
+#: Each takes the number of outputs. `recipes` gives them different views.
 TEACHERS: dict[str, Callable[[int], Teacher]] = {
-    "resnet teacher": _resnet,
-    "brief resnet teacher": _resnet,
-    "convnext teacher": _convnext,
-    "dinov2 teacher": _dinov2,
+    "lung resnet": _resnet,
+    "chest resnet": _resnet,
+    "dinov2": _dinov2,
 }

@@ -9,7 +9,7 @@ from cxr_models.preprocessing import blur, resize
 from cxr_models.training.augment import annotate, smooth_noise
 
 
-def impostor(chest: Floats, rng: Generator) -> Floats:
+def non_chest(chest: Floats, rng: Generator) -> Floats:
     """A square image of the chest's size that nobody could report as a chest."""
     side = len(chest)
     match rng.integers(8):
@@ -37,7 +37,7 @@ def impostor(chest: Floats, rng: Generator) -> Floats:
 def _chart(rng: Generator, side: int) -> Floats:
     """Grids, ramps, stripes and lettering, as on test patterns and scanned forms."""
     cells = rng.random(tuple(rng.integers(1, 14, 2)), np.float32)
-    image = np.asarray(cv2.resize(cells, (side, side), interpolation=cv2.INTER_NEAREST))
+    image = np.asarray(cv2.resize(cells, (side, side), interpolation=cv2.INTER_NEAREST), np.float32)
     image = image * np.float32(rng.random() < 0.7)
     image[:: rng.integers(4, side)] = rng.random()
     image[:, :: rng.integers(4, side)] = rng.random()

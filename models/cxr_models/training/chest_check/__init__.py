@@ -1,0 +1,1 @@
+"""Training the chest check, which the versions that a site trains take over unchanged."""
