@@ -31,7 +31,7 @@ def validate(
         ),
     ] = None,
     prevalence: Annotated[
-        float, typer.Option(min=0.0001, max=0.9999, help="Of pneumonia, for the predictive values.")
+        float, typer.Option(min=0.0001, max=0.9999, help="Of each finding, for PPV and NPV.")
     ] = 0.05,
     config: ConfigFile = None,
 ) -> None:
@@ -50,13 +50,16 @@ def validate(
     from cxr_node.logs import configure_logging
     from cxr_worker.analysis.files import open_version
     from cxr_worker.versions.datasets import examples_in, labelled_cases, load_picture
+    from cxr_worker.versions.registry import Registry
     from cxr_worker.versions.site_validation import validate_at_site
 
     configure_logging()
     with progress_bar("Scoring") as advance:
         if config or data is None:
             settings, store = open_existing_site(config)
-            examples = examples_in(data, split) if data else labelled_cases(store, split)
+            registry = Registry(settings, store)
+            findings = (registry.open(version) if version else registry.active()).manifest.findings
+            examples = examples_in(data, findings, split) if data else labelled_cases(store, split)
             validation, record = validate_at_site(
                 settings,
                 store,
@@ -68,8 +71,9 @@ def validate(
             )
             report = settings.data_dir / record.folder / "report.html"
         else:
-            out, examples = out or Path("validation"), examples_in(data, split)
-            reader = Reader(open_version(Path(version) if version else None))
+            chosen = open_version(Path(version) if version else None)
+            examples = examples_in(data, chosen.manifest.findings, split)
+            out, reader = out or Path("validation"), Reader(chosen)
             try:
                 validation = scoring.validate(
                     examples, load_picture, reader, prevalence=prevalence, progress=advance
@@ -84,18 +88,25 @@ def validate(
 
 def _summarise(validation: Validation) -> None:
     typer.echo(f"{validation.sample.images} images of {validation.sample.patients} patients")
-    figures = validation.ensemble.figures
-    for name, estimate in {
-        "Flag AUC": figures.auc,
-        "Sensitivity": figures.sensitivity,
-        "Specificity": figures.specificity,
-        "Balanced accuracy": figures.balanced_accuracy,
-    }.items():
-        if estimate:
-            known = estimate.low is not None and estimate.high is not None
-            interval = f" ({estimate.low:.3f} to {estimate.high:.3f})" if known else ""
-            typer.echo(f"  {name:18} {estimate.value:.3f}{interval}")
     for caution in validation.cautions:
         typer.echo(f"Caution: {caution}")
+    for results in validation.findings.values():
+        counts, figures = results.counts, results.ensemble.figures
+        typer.echo(
+            f"{results.finding.title}: {counts.present.images} with, {counts.absent.images} without"
+        )
+        for name, estimate in {
+            "AUC": figures.auc,
+            "Sensitivity": figures.sensitivity,
+            "Specificity": figures.specificity,
+        }.items():
+            if estimate:
+                known = estimate.low is not None and estimate.high is not None
+                interval = f" ({estimate.low:.3f} to {estimate.high:.3f})" if known else ""
+                typer.echo(f"  {name:12} {estimate.value:.3f}{interval}")
+        for caution in results.cautions:
+            typer.echo(f"  Caution: {caution}")
+    for finding in validation.not_validated:
+        typer.echo(f"{finding.title}: not validated, for lack of labels")
     if validation.comparison:
         typer.echo(validation.comparison.summary)

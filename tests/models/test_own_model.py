@@ -96,7 +96,7 @@ def ending_in(operator, *constants, **attributes):
     def change(graph):
         graph.node[-1].output[0] = "image"  # Also the name that the input is given.
         names = [f"constant{at}" for at in range(len(constants))]
-        graph.initializer.extend(map(numpy_helper.from_array, constants, names))
+        graph.initializer.extend(map(numpy_helper.from_array, constants, names, strict=True))
         graph.node.append(helper.make_node(operator, ["image", *names], ["y"], **attributes))
 
     model = changed(change)

@@ -1,15 +1,7 @@
 """Measuring a model version on a site's own labelled images."""
 
 from cxr_models.validation.report import write_report
-from cxr_models.validation.results import CannotValidate, Comparison, Estimate, Validation, Verdict
+from cxr_models.validation.results import CannotValidate, Conclusion, Validation
 from cxr_models.validation.run import validate
 
-__all__ = [
-    "CannotValidate",
-    "Comparison",
-    "Estimate",
-    "Validation",
-    "Verdict",
-    "validate",
-    "write_report",
-]
+__all__ = ["CannotValidate", "Conclusion", "Validation", "validate", "write_report"]

@@ -10,89 +10,63 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from cxr_models.classes import CLASSES
+from cxr_models.validation.results import Counts, Sample
 
 Values = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Indices = NDArray[np.intp]
 
-NORMAL = CLASSES.index("normal")
-PNEUMONIA = CLASSES.index("pneumonia")
-COVID = CLASSES.index("covid19")
 CALIBRATION_BINS = 10
 
 
 @dataclass(frozen=True)
 class Outcomes:
-    """What one reader made of each image, beside the truth."""
+    """What one reader made of one finding in each image, beside the truth."""
 
     patient: Indices
-    label: Indices
-    scores: Values
+    present: Mask
+    score: Values
     flagged: Mask
-    named_covid: Mask
-
-    @property
-    def diseased(self) -> Mask:
-        return np.not_equal(self.label, NORMAL)
-
-    @property
-    def flag_score(self) -> Values:
-        return self.scores[:, PNEUMONIA] + self.scores[:, COVID]
-
-    @property
-    def likeliest(self) -> Indices:
-        return np.asarray(self.scores.argmax(axis=1))
-
-    @property
-    def reported(self) -> Indices:
-        return np.select([self.named_covid, self.flagged], [COVID, PNEUMONIA], NORMAL)
+    high: Mask
 
     def take(self, chosen: Mask) -> Self:
+        """Those of some of the images."""
         return type(self)(*(getattr(self, field.name)[chosen] for field in fields(self)))
 
-    def patients(self, among: Mask) -> int:
-        return len(np.unique(self.patient[among]))
+    def counts(self) -> Counts:
+        """How many have the finding, and how many do not."""
+        return Counts(
+            present=sample_of(self.patient[self.present]),
+            absent=sample_of(self.patient[~self.present]),
+        )
 
-    def proportions(self) -> dict[str, tuple[Mask, Mask]]:
-        """The figures that are a plain share: which images count, and among which."""
+    def measure(self, weights: Values) -> dict[str, Values]:
+        """One value of each figure for each row of `weights` (resamples by images)."""
+        present, flagged = self.present, self.flagged
+        f1 = ratio(2 * (weights @ (flagged & present)), weights @ flagged + weights @ present)
         return {
-            "sensitivity": (self.flagged, self.diseased),
-            "specificity": (~self.flagged, ~self.diseased),
-            "covid_sensitivity": (self.named_covid, self.label == COVID),
-            "false_covid_rate": (self.named_covid, self.label != COVID),
+            "auc": _auc(weights, self.score, present),
+            "sensitivity": share(weights, flagged, present),
+            "specificity": share(weights, ~flagged, ~present),
+            # With one side absent, F1 would only restate the sensitivity or be zero.
+            "f1": f1 if present.any() and not present.all() else np.full_like(f1, np.nan),
+            "calibration_error": calibration_error(weights, self.score, present),
+        }
+
+    def support(self) -> dict[str, int]:
+        """For each figure, the number of patients of the scarcest kind that it needs."""
+        counts = self.counts()
+        present, absent = counts.present.patients, counts.absent.patients
+        return dict.fromkeys(("auc", "f1", "ppv", "npv"), min(present, absent)) | {
+            "sensitivity": present,
+            "specificity": absent,
+            "calibration_error": sample_of(self.patient).patients,
         }
 
 
-def measure(outcomes: Outcomes, weights: Values) -> dict[str, Values]:
-    """One value of each figure for each row of `weights` (resamples by images)."""
-    diseased, flagged = outcomes.diseased, outcomes.flagged
-    right = outcomes.likeliest == outcomes.label
-    recalls = [_share(weights, right, outcomes.label == at) for at in np.unique(outcomes.label)]
-    undefined = np.full(len(weights), np.nan)
-    f1 = ratio(2 * weights @ (flagged & diseased), weights @ flagged + weights @ diseased)
-    return {
-        **{name: _share(weights, *masks) for name, masks in outcomes.proportions().items()},
-        "auc": _auc(weights, outcomes.flag_score, diseased),
-        # With one side absent, F1 would only restate the sensitivity or be zero by construction.
-        "f1": f1 if diseased.any() and not diseased.all() else undefined,
-        "balanced_accuracy": np.mean(recalls, axis=0) if len(recalls) > 1 else undefined,
-        "calibration_error": _calibration_error(weights, outcomes.scores.max(axis=1), right),
-        "flag_calibration_error": _calibration_error(weights, outcomes.flag_score, diseased),
-    }
-
-
-def support(outcomes: Outcomes) -> dict[str, int]:
-    """For each figure, the number of patients of the scarcest kind that it needs."""
-    patients, label = outcomes.patients, outcomes.label
-    either_side = min(patients(outcomes.diseased), patients(~outcomes.diseased))
-    everyone = len(np.unique(outcomes.patient))
-    return {
-        **{name: patients(among) for name, (_, among) in outcomes.proportions().items()},
-        **dict.fromkeys(("auc", "f1", "ppv", "npv"), either_side),
-        **dict.fromkeys(("calibration_error", "flag_calibration_error"), everyone),
-        "balanced_accuracy": min(patients(label == at) for at in np.unique(label)),
-    }
+def sample_of(patient: Indices) -> Sample:
+    """The size of a set, given each image's patient."""
+    return Sample(images=len(patient), patients=len(np.unique(patient)))
 
 
 def predictive_values(figures: dict[str, Values], prevalence: float) -> dict[str, Values]:
@@ -108,32 +82,36 @@ def predictive_values(figures: dict[str, Values], prevalence: float) -> dict[str
 
 
 def calibration_bin(probability: Values) -> Indices:
+    """Which of the equal bins each probability falls in."""
     edges = np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1]
     return np.searchsorted(edges, probability)
 
 
 def ratio(numerator: NDArray[Any], denominator: NDArray[Any]) -> Values:
+    """A quotient that is NaN where the denominator is zero."""
     quotient = np.full(len(numerator), np.nan)
     np.divide(numerator, denominator, out=quotient, where=denominator > 0)
     return quotient
 
 
-def _share(weights: Values, hit: Mask, among: Mask) -> Values:
+def share(weights: Values, hit: Mask, among: Mask) -> Values:
+    """The weighted share of `among` that are also `hit`."""
     return ratio(weights @ (hit & among), weights @ among)
 
 
-def _auc(weights: Values, score: Values, diseased: Mask) -> Values:
+def _auc(weights: Values, score: Values, present: Mask) -> Values:
     """The Mann-Whitney statistic: the share of pairs in the right order, ties counting half."""
-    normals = np.flatnonzero(~diseased)
-    normals = normals[np.argsort(score[normals])]
-    normals_up_to = np.pad(np.cumsum(weights[:, normals], axis=1), ((0, 0), (1, 0)))
-    below = normals_up_to[:, np.searchsorted(score[normals], score[diseased], side="left")]
-    not_above = normals_up_to[:, np.searchsorted(score[normals], score[diseased], side="right")]
-    ordered = (weights[:, diseased] * (below + not_above)).sum(axis=1) / 2
-    return ratio(ordered, (weights @ diseased) * normals_up_to[:, -1])
+    absent = np.flatnonzero(~present)
+    absent = absent[np.argsort(score[absent])]
+    absent_up_to = np.pad(np.cumsum(weights[:, absent], axis=1), ((0, 0), (1, 0)))
+    below = absent_up_to[:, np.searchsorted(score[absent], score[present], side="left")]
+    not_above = absent_up_to[:, np.searchsorted(score[absent], score[present], side="right")]
+    ordered = (weights[:, present] * (below + not_above)).sum(axis=1) / 2
+    return ratio(ordered, (weights @ present) * absent_up_to[:, -1])
 
 
-def _calibration_error(weights: Values, probability: Values, happened: Mask) -> Values:
+def calibration_error(weights: Values, probability: Values, happened: Mask) -> Values:
+    """The expected calibration error."""
     gaps = (
         np.eye(CALIBRATION_BINS)[calibration_bin(probability)] * (probability - happened)[:, None]
     )

@@ -5,19 +5,8 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from cxr_models.classes import CLASSES
-from cxr_models.validation.comparison import MIN_PATIENTS
-from cxr_models.validation.results import Validation
-
-_TITLES = {
-    "normal": "Normal",
-    "pneumonia": "Pneumonia",
-    "covid19": "COVID-19",
-    "cresnext": "CResNeXt",
-    "twoscale": "2Scale",
-    "focuscovid": "FocusCovid",
-    "inasnet": "INASNET",
-}
+from cxr_models.validation.results import MIN_PATIENTS, Validation
+from cxr_models.version.manifest import NETWORK_TITLES
 
 
 def write_report(validation: Validation, folder: Path) -> Path:
@@ -29,8 +18,8 @@ def write_report(validation: Validation, folder: Path) -> Path:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(classes=CLASSES, min_patients=MIN_PATIENTS)
-    templates.filters["named"] = lambda name: _TITLES.get(name, name)
+    templates.globals.update(min_patients=MIN_PATIENTS)
+    templates.filters["named"] = lambda name: NETWORK_TITLES.get(name, name)
     page = templates.get_template("report.html").render(
         dict(validation), omissions=Counter(image.why for image in validation.left_out)
     )

@@ -148,7 +148,8 @@ def _check_answer(network: Network, outputs: Outputs) -> None:
     for key, output in network.outputs.items():
         if output.index >= shape[1]:
             raise ValueError(
-                f"the index of {key} is {output.index}, but its first output has only 0 to {shape[1] - 1}"
+                f"the index of {key} is {output.index}, "
+                f"but its first output has only 0 to {shape[1] - 1}"
             )
     if network.activation is Activation.SOFTMAX and shape[1] == 1:
         raise ValueError('the softmax of a single value is always 1; activation may be "sigmoid"')

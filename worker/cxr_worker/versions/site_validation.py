@@ -2,7 +2,6 @@
 
 import uuid
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from cxr_models.examples import Example
 from cxr_models.reader import Reader
@@ -31,18 +30,17 @@ def validate_at_site(
         policy = policies.current(session)
     active = registry.open(policy.model_version)
     in_force = thresholds_of(policy)
-    as_served = Reader(
-        replace(active, manifest=active.manifest.model_copy(update={"thresholds": in_force}))
-    )
-    reader, baseline = as_served, None
+    reader, baseline = Reader(active), None
     if version_id not in (None, active.id):
-        reader, baseline = Reader(registry.open(str(version_id))), as_served
+        reader, baseline = Reader(registry.open(str(version_id))), reader
     try:
         validation = validate(
             examples,
             load_picture,
             reader,
+            thresholds=None if baseline else in_force,
             baseline=baseline,
+            baseline_thresholds=in_force,
             prevalence=prevalence,
             names=case_names(store),
             progress=progress,
