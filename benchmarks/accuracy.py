@@ -1,120 +1,214 @@
-"""The model card's figures. Scores come from `cxr-triage analyse`, as a user would get them.
+"""The model card's figures, from the served graphs.
 
-python -m benchmarks.accuracy DATA [--split val] [--model DIR]
+python -m benchmarks.accuracy DATA [--model DIR] [--choosing]
+
+It reports on `test` and on one half of `external`. With --choosing it reads `val` and the other
+half, which are the only images that a choice may rest on.
 """
 
 import argparse
-import json
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import cv2
 import numpy as np
-from sklearn.metrics import balanced_accuracy_score, confusion_matrix, roc_auc_score
+from scipy.stats import binomtest, bootstrap, rankdata
 
-from benchmarks.public_data import LEFT_OUT, PublicData, load
-from cxr_models.classes import CLASSES, MODEL_NAMES, Picture
+from benchmarks.admission import RNG, enlarged
+from benchmarks.public_data import (
+    PUBLISHED,
+    PublicData,
+    chooses_thresholds,
+    load,
+    publisher,
+    read_all,
+)
+from cxr_models.arrays import Picture
+from cxr_models.classes import class_of, class_scores
 from cxr_models.examples import Example
 from cxr_models.reader import NotAChest, Reader
-from cxr_worker.analysis.files import open_version
-from tests.support.node import cli
+from cxr_models.reading import Reading
+from cxr_models.version import SHIPPED, ModelVersion
+
+type Readings = dict[Example, Reading]
+_REFRAMED_CHESTS = 150
 
 
-def analysed(examples: list[Example], model: Path | None) -> dict[Example, dict]:
-    output = cli(
-        "analyse", "--json", *(["--model", model] * bool(model)), *(e.path for e in examples)
-    )
-    answers = zip(examples, map(json.loads, output.stdout.splitlines()), strict=True)
-    kept = {example: answer for example, answer in answers if answer["status"] == "analysed"}
-    print(f"{len(kept)} of {len(examples)} analysed")
-    return kept
+def share(hits: Sequence[bool]) -> str:
+    if not hits:
+        return "none"
+    low, high = binomtest(sum(hits), len(hits)).proportion_ci(method="wilson")
+    return f"{sum(hits)}/{len(hits)} = {np.mean(hits):.2f} ({low:.2f} to {high:.2f})"
 
 
-def report_classes(answers: dict[Example, dict]) -> None:
-    labels = np.array([CLASSES.index(example.label) for example in answers])
-    nih = np.array([example.source == "nih" for example in answers])
-    for name in (*MODEL_NAMES, "ensemble"):
-        rows = [answer["models"].get(name, answer["scores"]) for answer in answers.values()]
-        scores = np.array([[row[each] for each in CLASSES] for row in rows])
-        confidence, right = scores.max(1), scores.argmax(1) == labels
-        gaps = np.bincount((confidence * 10).astype(int).clip(max=9), confidence - right)
-        print(
-            f"{name:11} balanced accuracy {balanced_accuracy_score(labels, scores.argmax(1)):.3f}"
-            f"  flag AUC {roc_auc_score(labels > 0, -scores[:, 0]):.3f}"
-            f"  within NIH {roc_auc_score(labels[nih] > 0, -scores[nih, 0]):.3f}"
-            f"  calibration error {np.abs(gaps).sum() / len(labels):.3f}"
+def _auc(ill: np.ndarray, well: np.ndarray, axis: int = -1) -> np.ndarray:
+    count = ill.shape[axis]
+    ranks = rankdata(np.concatenate([ill, well], axis), axis=axis)[..., :count]
+    return (ranks.mean(axis) - (count + 1) / 2) / well.shape[axis]
+
+
+def compare(heading: str, key: str, ill: Readings, well: Readings) -> None:
+    scores = [np.array([r.scores[key] for r in each.values()]) for each in (ill, well)]
+    low, high = bootstrap(
+        scores, _auc, n_resamples=2000, method="percentile", rng=0
+    ).confidence_interval
+    print(f"{heading}: AUC {_auc(*scores):.3f} ({low:.3f} to {high:.3f})")
+    for name in next(iter(ill.values())).network_scores:
+        own = (
+            np.array([r.network_scores[name][key] for r in each.values()]) for each in (ill, well)
         )
-    print(confusion_matrix(labels, scores.argmax(1)))
+        print(f"  {name} {_auc(*own):.3f}", end="")
+    print()
+    for name, bands in {"flag": ("borderline", "high"), "high": ("high",)}.items():
+        found, false = (
+            [key in r.assessments and r.assessments[key].band in bands for r in each.values()]
+            for each in (ill, well)
+        )
+        print(f"  {name}: sensitivity {share(found)}, specificity {share([not f for f in false])}")
 
 
-def report_flags(name: str, answers: dict[Example, dict]) -> None:
-    labels = np.array([example.label for example in answers])
-    findings = np.array([answer["finding"] for answer in answers.values()])
-    sick, flagged, named = labels != "normal", findings != "none", findings == "covid19"
-    counts = {
-        "sensitivity": flagged[sick],
-        "specificity": ~flagged[~sick],
-        "COVID-19 named rightly": named[labels == "covid19"],
-        "wrongly": named[labels != "covid19"],
+def where(readings: Readings, *sources: str, **labels: bool) -> Readings:
+    return {
+        example: reading
+        for example, reading in readings.items()
+        if (not sources or publisher(example) in sources)
+        and labels.items() <= example.labels.items()
     }
-    line = [f"{what} {hits.sum()}/{len(hits)}" for what, hits in counts.items() if len(hits)]
-    if 0 < sick.mean() < 1:
-        auc = roc_auc_score(sick, [-answer["scores"]["normal"] for answer in answers.values()])
-        line.append(f"AUC {auc:.3f}")
-    print(f"{name:19}", ", ".join(line))
 
 
-def report_heat(reader: Reader, examples: list[Example], masks: dict[Path, Path]) -> None:
-    shares = []
-    for example in examples:
-        if example.path in masks:
-            reading, lungs = reader.read(load(example.path), check=False), load(masks[example.path])
-            if reading.flagged:
-                heat = cv2.resize(reading.heat, lungs.shape[::-1])
-                shares.append(heat[lungs > 0].sum() / heat.sum())
-    print(f"heat inside the lungs: {np.mean(shares):.3f} over {len(shares)} flagged images")
+def report_hospitals(readings: Readings) -> None:
+    for sources in (["indiana"], ["actualmed"], ["rsna", "nih"], ["kermany"]):
+        own, name = where(readings, *sources), sources[0]
+        healthy = where(own, abnormal=False)
+        compare(
+            f"{name}: opacity against healthy", "pneumonia", where(own, pneumonia=True), healthy
+        )
+        print(f"  healthy with no flag at all: {share([not r.flagged for r in healthy.values()])}")
+        if name in ("indiana", "rsna"):
+            for key in next(iter(own.values())).scores.keys() - {"covid19"}:
+                ill, others = where(own, **{key: True}), where(own, **{key: False})
+                compare(f"{name}: {key} against all others", key, ill, others)
+            for view in ("PA", "AP"):
+                quiet = [not r.flagged for e, r in healthy.items() if e.view == view]
+                print(f"  healthy {view} with no flag: {share(quiet)}")
+    healthy = where(readings, "indiana", abnormal=False)
+    for name, sources in {
+        "published": PUBLISHED,
+        "hannover": ["hannover"],
+        "tbx11k": ["tbx11k"],
+    }.items():
+        compare(
+            f"{name} against indiana",
+            "pneumonia",
+            where(readings, *sources, pneumonia=True),
+            healthy,
+        )
+    for sources in (["indiana", "actualmed"], PUBLISHED, []):
+        for present in (True, False):
+            named = [
+                r.finding == "covid19" for r in where(readings, *sources, covid19=present).values()
+            ]
+            print(
+                f"COVID-19 named, {sources[:1]}, {'with' if present else 'without'} it: {share(named)}"
+            )
 
 
-def with_label(picture: Picture) -> Picture:
+def report_heat(readings: Readings) -> None:
+    inside = []
+    for example, reading in readings.items():
+        heat = reading.heat
+        boxes = [box for key, box in example.boxes if heat and key == heat.finding]
+        if reading.flagged and heat and boxes:
+            side = len(heat.ensemble)
+            y, x = (np.array(divmod(heat.ensemble.argmax(), side)) + 0.5) / side
+            inside.append(
+                any(0 <= x - b.left <= b.width and 0 <= y - b.top <= b.height for b in boxes)
+            )
+    print(f"peak of the heat inside a box: {share(inside)}")
+
+
+def report_classes(readings: Readings, benchmark: set[Path]) -> None:
+    """On the three classes of the papers."""
+    own = {e: r for e, r in readings.items() if e.path in benchmark and class_of(e.labels)}
+    for name in (*next(iter(own.values())).network_scores, "ensemble"):
+        shares = [class_scores(r.network_scores.get(name, r.scores)) for r in own.values()]
+        right = [max(s, key=s.get) == class_of(e.labels) for e, s in zip(own, shares, strict=True)]
+        print(f"DarkCovidNet's images, {name}: accuracy {share(right)}")
+
+
+def _collimated(picture: Picture, width: float) -> Picture:
+    margins = (max(picture.shape) * width * RNG.uniform(0.5, 1.5, (2, 2))).astype(int)
+    exposed = np.pad(np.ones_like(picture), margins) > 0
+    margin = (
+        RNG.choice([230, 20])
+        + RNG.normal(0, 4, exposed.shape)
+        + np.linspace(-15, 15, exposed.shape[1])
+    )
+    return np.where(exposed, np.pad(picture, margins), margin.clip(0, 255)).astype(np.uint8)
+
+
+def _askew(picture: Picture) -> Picture:
+    """The blades are askew, and cut the corners off a chest that is not."""
     rows, columns = picture.shape
-    origin, font = (columns // 30, rows // 12), cv2.FONT_HERSHEY_SIMPLEX
-    return cv2.putText(picture.copy(), "PORTABLE AP", origin, font, columns / 700, 255, 1)
+    turn = cv2.getRotationMatrix2D((columns / 2, rows / 2), RNG.uniform(-6, 6), 1)
+    exposed = cv2.warpAffine(np.ones_like(picture), turn, (columns, rows)) > 0
+    return _collimated(np.where(exposed, picture, 225).astype(np.uint8), 0.2)
 
 
-def report_marks(reader: Reader, answers: dict[Example, dict]) -> None:
-    marks = {
-        "a label": with_label,
-        "a black border": lambda picture: np.pad(picture, len(picture) // 12),
-        "a white border": lambda picture: np.pad(picture, len(picture) // 20, constant_values=255),
-    }
-    for name, mark in marks.items():
-        changed = 0
-        for example, answer in answers.items():
+def _round_shutter(picture: Picture) -> Picture:
+    rows, columns = np.indices(picture.shape) / np.array(picture.shape)[:, None, None] - 0.5
+    return picture * (np.hypot(rows, columns) < 0.58)
+
+
+def _side_marker(picture: Picture) -> Picture:
+    return cv2.putText(picture.copy(), "R", (30, 110), cv2.FONT_HERSHEY_SIMPLEX, 3, 255, 9)
+
+
+_FRAMINGS: dict[str, Callable[[Picture], Picture]] = {
+    "narrow collimation": lambda picture: _collimated(picture, 0.12),
+    "wide collimation": lambda picture: _collimated(picture, 0.45),
+    "askew collimation": _askew,
+    "round shutter": _round_shutter,
+    "side marker": _side_marker,
+}
+
+
+def report_framing(reader: Reader, examples: list[Example]) -> None:
+    same: dict[str, list[bool]] = {name: [] for name in _FRAMINGS}
+    for at in RNG.permutation(len(examples))[:_REFRAMED_CHESTS]:
+        picture = enlarged(load(examples[at].path))
+        before = reader.read(picture, check=False).scores["pneumonia"]
+        for name, framing in _FRAMINGS.items():
             try:
-                changed += reader.read(mark(load(example.path))).flagged != answer["flagged"]
+                after = reader.read(framing(picture)).scores["pneumonia"]
             except NotAChest:
-                changed += 1
-        print(f"{name} changes the flag for {changed} of {len(answers)}")
+                after = np.nan
+            same[name].append(bool(abs(after - before) <= 0.05))
+    for name, hits in same.items():
+        print(f"same score under {name}: {share(hits)}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--split", default="test")
-    parser.add_argument("--model", type=Path)
+    parser.add_argument("--model", type=Path, default=SHIPPED)
+    parser.add_argument("--choosing", action="store_true")
     arguments = parser.parse_args()
-    data, reader = PublicData(arguments.data), Reader(open_version(arguments.model))
-    examples = [chest for chest in data.chests() if chest.split == arguments.split]
-    answers = analysed(examples, arguments.model)
-    report_classes(answers)
-    report_flags("all", answers)
-    for source in sorted({example.source for example in answers}):
-        report_flags(source, {e: answer for e, answer in answers.items() if e.source == source})
-    unseen = [chest for chest in data.chests() if chest.source == LEFT_OUT]
-    if arguments.split != "test":
-        unseen = [chest for chest in unseen if chest.split != "test"]
-    report_flags(f"{LEFT_OUT}, whole", analysed(unseen, arguments.model))
-    report_heat(reader, examples, data.masks())
-    report_marks(reader, answers)
+    data, reader = PublicData(arguments.data), Reader(ModelVersion.open(arguments.model))
+    examples = [
+        chest
+        for chest in data.chests()
+        if chest.split == ("val" if arguments.choosing else "test")
+        or (chest.split == "external" and chooses_thresholds(chest) == arguments.choosing)
+        or (publisher(chest) == "actualmed" and chest.split != "test")
+    ]
+    readings = read_all(reader, examples)
+    print(f"{len(readings)} of {len(examples)} analysed")
+    report_hospitals(readings)
+    report_heat(readings)
+    rows = data.rows("labels.csv")
+    report_classes(readings, {data.folder / row["path"] for row in rows if row["benchmark"]})
+    report_framing(reader, [e for e, reading in readings.items() if not reading.child])
 
 
 if __name__ == "__main__":

@@ -18,11 +18,13 @@ from cxr_models.version import ModelVersion
 def main() -> None:
     version = ModelVersion.shipped()
     field = np.random.default_rng(0).standard_normal((160, 160), np.float32)
-    inputs = {name: network_input(name, field)[None] for name in version.manifest.models}
+    inputs = {
+        name: network_input(n.input, field)[None] for name, n in version.manifest.networks.items()
+    }
     networks = LocalNetworks(version)
     print(f"as served     {milliseconds(lambda: networks.run(inputs), 50):6.1f} ms")
 
-    models = {name: ARCHITECTURES[name](3).eval().requires_grad_(False) for name in inputs}
+    models = {name: ARCHITECTURES[name](4).eval().requires_grad_(False) for name in inputs}
 
     def eager() -> None:
         for name, model in models.items():

@@ -2,6 +2,8 @@
 
 import csv
 import hashlib
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +13,8 @@ import numpy as np
 from cxr_models.arrays import Picture
 from cxr_models.examples import Example
 from cxr_models.preprocessing import Box
+from cxr_models.reader import NotAChest, Reader
+from cxr_models.reading import Reading
 from cxr_models.training.options import Progress
 
 #: Never trained on, so that they stand in for new hospitals.
@@ -41,6 +45,19 @@ def chooses_thresholds(example: Example) -> bool:
         example.split == "external"
         and hashlib.sha256(example.patient.encode()).digest()[0] % 2 == 0
     )
+
+
+def read_all(reader: Reader, examples: list[Example]) -> dict[Example, Reading]:
+    """The readings of those that are not declined."""
+
+    def read(example: Example) -> Reading | None:
+        with suppress(NotAChest):
+            return reader.read(load(example.path), child=example.age_group == "child")
+        return None
+
+    with ThreadPoolExecutor(3) as pool:
+        readings = zip(examples, pool.map(read, examples), strict=True)
+        return {example: reading for example, reading in readings if reading}
 
 
 def publisher(example: Example) -> str:

@@ -8,13 +8,10 @@ Its thresholds are then chosen on one half of `external`, a hospital that it was
 import argparse
 from pathlib import Path
 
-import numpy as np
-
 from benchmarks.public_data import (
     LEFT_OUT,
     ProgressLog,
     PublicData,
-    chooses_thresholds,
     load,
     publisher,
 )

@@ -14,13 +14,15 @@ from cxr_models.architectures import ARCHITECTURES
 from cxr_models.chest_check import ChestCheck
 from cxr_models.examples import Example
 from cxr_models.training.batches import Batch
+from cxr_models.training.catalogue import CATALOGUE, OPACITY
 from cxr_models.training.dataset import read_dataset
 from cxr_models.training.devices import choose_device
 from cxr_models.training.loop import Job, Loop
 from cxr_models.training.objective import Objective
 from cxr_models.training.options import TrainingOptions, no_progress
 from cxr_models.training.recipes import plans
-from cxr_models.version import CHEST_CHECK, ModelVersion
+from cxr_models.training.targets import Targets
+from cxr_models.version import ModelVersion
 from tests.support.radiographs import chest_pixels
 
 
@@ -39,14 +41,15 @@ class TimedLoop(Loop):
 
 def main() -> None:
     chest = (chest_pixels() >> 4).astype(np.uint8)
-    examples = [Example(Path(), label, "") for label in ("normal", "pneumonia") * 96]
-    check = ChestCheck(ModelVersion.shipped().graph(CHEST_CHECK))
-    data = read_dataset(examples, lambda _: chest, check, 3, no_progress)
+    examples = [Example(Path(), {OPACITY: present}, "") for present in (False, True) * 96]
+    check = ChestCheck.of(ModelVersion.shipped())
+    data = read_dataset(examples, lambda _: chest, check, no_progress)
+    targets = Targets.of(data, CATALOGUE[:1], robust=True)
     for name, plan in plans(TrainingOptions(pretrained=False)).items():
-        plan = replace(plan, epochs=1, sides=((0, plan.side(1)),))
+        plan = replace(plan, epochs=1, early_sizes=())
         with tempfile.TemporaryDirectory() as folder:
-            job = Job(name, plan, data, data, 0, None, Path(folder) / "checkpoint.pt")
-            objective = Objective(ARCHITECTURES[name](3), plan, None)
+            job = Job(name, plan, targets, 0, None, Path(folder) / "checkpoint.pt")
+            objective = Objective(ARCHITECTURES[name](1), plan, targets)
             loop = TimedLoop(objective, job, choose_device("auto"))
             loop.run(no_progress)
         rate = len(data) / loop.stepping

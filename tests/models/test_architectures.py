@@ -5,9 +5,11 @@ import torch
 from cxr_models import engines
 from cxr_models.architectures import ARCHITECTURES
 from cxr_models.architectures.layers import GroupedConv
-from cxr_models.classes import MODEL_NAMES
+from cxr_models.export.folding import fold_batch_norm, unfold_batch_norm
 from cxr_models.export.graph import export_classifier
 from cxr_models.preprocessing import network_input
+from cxr_models.training.options import MODEL_NAMES, TrainingOptions
+from cxr_models.training.recipes import plans
 
 # The count for three input channels, and the weights of one input channel.
 PARAMETERS = {
@@ -26,13 +28,15 @@ LAST_MAPS = {
 
 def images_for(name):
     fields = np.random.default_rng(0).standard_normal((2, 12, 12), np.float32)
-    return np.stack([network_input(name, field) for field in fields])
+    return np.stack(
+        [network_input(plans(TrainingOptions())[name].input, field) for field in fields]
+    )
 
 
-def with_settled_statistics(name, classes=3):
+def with_settled_statistics(name):
     """Fresh batch normalisation is the identity, which would hide a fault in folding it."""
     torch.manual_seed(0)
-    model = ARCHITECTURES[name](classes)
+    model = ARCHITECTURES[name](3)
     for layer in model.modules():
         if isinstance(layer, torch.nn.BatchNorm1d | torch.nn.BatchNorm2d):
             layer.momentum = 0.7
@@ -50,10 +54,11 @@ def run_exported(model, images):
 
 def autograd_cam(model, images):
     last_map = model.features(torch.from_numpy(images)).detach().requires_grad_()
-    scores = model.classify(last_map).softmax(1)
-    (gradient,) = torch.autograd.grad(scores[:, 1:].sum(1).logit().sum(), last_map)
-    weighted = (gradient.mean((2, 3), keepdim=True) * last_map).sum(1)
-    return weighted.relu().detach().numpy() * weighted[0].numel()
+    maps = []
+    for logit in model.classify(last_map).T:
+        (gradient,) = torch.autograd.grad(logit.sum(), last_map, retain_graph=True)
+        maps.append((gradient.sum((2, 3), keepdim=True) * last_map).sum(1).relu())
+    return torch.stack(maps, 1).detach().numpy()
 
 
 @pytest.fixture(scope="module", params=MODEL_NAMES)
@@ -83,11 +88,19 @@ def test_exported_map_matches_autograd_grad_cam(exported):
     np.testing.assert_allclose(cam, expected, atol=1e-3 * expected.max())
 
 
-def test_two_class_model_exports_its_grad_cam():
-    model, images = with_settled_statistics("inasnet", classes=2), images_for("inasnet")
-    logits, cam = run_exported(model, images)
-    assert logits.shape == (2, 2)
-    np.testing.assert_allclose(cam, autograd_cam(model, images), atol=1e-4)
+def test_the_slopes_that_training_uses_are_those_that_are_served(exported):
+    _, model, images, _, cam = exported
+    last_map = model.features(torch.from_numpy(images))
+    in_training = (model.train().slopes(last_map.mean((2, 3))) @ last_map.flatten(2)).relu()
+    model.eval()
+    np.testing.assert_allclose(in_training.detach().reshape(cam.shape), cam, atol=1e-3 * cam.max())
+
+
+def test_unfolding_batch_normalisation_changes_no_output(exported):
+    name, model, images, logits, _ = exported
+    fresh, images = ARCHITECTURES[name](3).eval(), torch.from_numpy(images)
+    unfold_batch_norm(fold_batch_norm(model), fresh, images)
+    np.testing.assert_allclose(fresh(images).detach(), logits, atol=2e-3)
 
 
 @pytest.mark.parametrize(("width", "groups", "kernel"), [(64, 32, 3), (128, 32, 3), (32, 32, 7)])

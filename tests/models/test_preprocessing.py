@@ -3,7 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cxr_models.preprocessing import Box, frame, local_binary_pattern, normalise
+from cxr_models.preprocessing import Box, LungField, frame, local_binary_pattern, resize, view_of
+from cxr_models.version.manifest import View
 from tests.support.radiographs import chest_pixels
 
 
@@ -20,11 +21,11 @@ def test_flat_borders_are_cut_away(widths, shade):
 
 
 @pytest.mark.parametrize("gamma", [0.6, 1.6])
-def test_the_tone_curve_hardly_reaches_the_models(gamma):
-    grey = frame(chest())[0]
-    lungs = np.ones_like(grey)
-    plain = normalise(grey, lungs)
-    assert np.abs(normalise(grey**gamma, lungs) - plain).mean() < 0.02 * plain.std()
+@pytest.mark.parametrize("view", [View.LUNGS, View.CHEST])
+def test_the_tone_curve_hardly_reaches_the_networks(view, gamma):
+    grey = resize(frame(chest())[0], 192, 192)
+    plain, curved = (view_of(view, LungField(g, np.ones_like(g))) for g in (grey, grey**gamma))
+    assert np.abs(curved - plain).mean() < 0.02 * plain.std()
 
 
 @settings(max_examples=30)

@@ -26,7 +26,7 @@ def classifier(*layers):
 
 @torch.no_grad()
 def test_equalising_shrinks_an_outsized_channel_and_changes_no_output():
-    model = restore(ModelVersion.shipped(), "cresnext")
+    model = restore(ModelVersion.shipped(), "cresnext", ["pneumonia"])
     model.features[0][0].weight[0] *= 100
     even = equalised(model, SAMPLES)
     torch.testing.assert_close(even(BATCH), model(BATCH), atol=1e-3, rtol=1e-3)

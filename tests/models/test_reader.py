@@ -1,15 +1,17 @@
 """The shipped version, on real images from the pydicom-data package."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import cv2
 import numpy as np
 import pydicom
 import pytest
 
+from cxr_models.findings import Threshold
 from cxr_models.reader import NotAChest, Reader
-from cxr_models.runtime import LocalNetworks, NetworkOutput
-from cxr_models.version import ModelVersion, Thresholds
+from cxr_models.runtime import LocalNetworks
+from cxr_models.version import ModelVersion
 from tests.support.radiographs import chest_pixels, sample_path
 
 
@@ -28,7 +30,7 @@ def sample(name):
 
 
 def flag_score(reading):
-    return 1 - reading.scores["normal"]
+    return reading.scores["pneumonia"]
 
 
 NOT_CHESTS = {
@@ -53,10 +55,11 @@ def test_what_is_not_an_upright_chest_gets_no_score(reader, kind):
 def test_the_chest_is_flagged_and_is_hottest_over_its_opaque_right_base(reader, mirrored):
     side = np.fliplr if mirrored else np.asarray
     reading = reader.read(side(chest()).copy())
-    heat = side(reading.heat)
+    heat = side(reading.heat.ensemble)
     down, across = np.divide(np.unravel_index(heat.argmax(), heat.shape), heat.shape)
     assert reading.flagged
     assert (down, across) == pytest.approx((0.6, 0.26), abs=0.12)
+    assert ("left" if mirrored else "right") in reading.zones["pneumonia"]
 
 
 def test_new_opacity_raises_the_score_and_draws_heat(reader):
@@ -69,7 +72,10 @@ def test_new_opacity_raises_the_score_and_draws_heat(reader):
     before, after = reader.read(chest()), reader.read(opaque)
 
     assert flag_score(after) > flag_score(before)
-    heat = [cv2.resize(each.heat, (columns, rows))[cloud > 0.5].mean() for each in (before, after)]
+    heat = [
+        cv2.resize(each.heat.ensemble, (columns, rows))[cloud > 0.5].mean()
+        for each in (before, after)
+    ]
     assert heat[1] > heat[0] + 0.1
 
 
@@ -81,10 +87,10 @@ def test_a_border_and_a_label_hardly_move_the_score(reader):
 
 
 def test_only_a_flagged_image_glows_and_no_child_is_said_to_have_covid19(reader):
-    never, always = Thresholds(flag=1, covid19=1), Thresholds(flag=0, covid19=0)
-    assert reader.read(chest(), thresholds=never).heat.max() <= 0.15
+    never, always = (dict.fromkeys(reader.read(chest()).scores, Threshold.at(at)) for at in (1, 0))
+    assert reader.read(chest(), thresholds=never).heat.ensemble.max() <= 0.15
     adult = reader.read(chest(), thresholds=always)
-    assert (adult.finding, adult.heat.max() >= 0.6) == ("covid19", True)
+    assert (adult.finding, adult.heat.ensemble.max() >= 0.6) == ("covid19", True)
     assert reader.read(chest(), thresholds=always, child=True).finding == "pneumonia"
 
 
@@ -101,12 +107,71 @@ def test_the_runtime_for_arm_agrees_with_the_one_for_x86(reader, monkeypatch):
     assert on_arm.scores == pytest.approx(reader.read(chest()).scores, abs=0.02)
 
 
-def test_a_model_that_answers_nan_gives_no_score(reader):
-    class Broken(LocalNetworks):
-        def run(self, inputs):
-            outputs = dict(super().run(inputs))
-            good = outputs["inasnet"]
-            return outputs | {"inasnet": NetworkOutput(good.logits * np.nan, good.cam)}
+def altered(reader, output, factor):
+    """The same version, with one output of every network multiplied."""
 
-    with pytest.raises(FloatingPointError, match="inasnet"):
-        Reader(reader.version, Broken(reader.version)).read(chest())
+    class Altered(LocalNetworks):
+        def run(self, inputs):
+            outputs = super().run(inputs)
+            return {name: own | {output: own[output] * factor} for name, own in outputs.items()}
+
+    return Reader(reader.version, Altered(reader.version))
+
+
+def test_a_network_that_answers_nan_gives_no_score(reader):
+    with pytest.raises(FloatingPointError, match="cresnext gave an output that is NaN"):
+        altered(reader, "logits", np.nan).read(chest())
+
+
+def test_maps_that_are_zero_throughout_give_no_heat_and_no_zone(reader):
+    reading = altered(reader, "cam", 0).read(chest())
+    assert (reading.flagged, reading.heat, reading.zones) == (True, None, {})
+
+
+LOSSES = {
+    "one side": np.s_[:, 300:],
+    "lower half": np.s_[230:],
+    "upper half": np.s_[:230],
+    "a band": np.s_[200:310],
+    "a block over one lung": np.s_[60:380, 30:220],
+}
+
+
+@pytest.mark.parametrize("shade", [0, 128, 255])
+@pytest.mark.parametrize("loss", LOSSES)
+def test_a_chest_whose_lungs_are_not_both_there_gets_no_score(reader, loss, shade):
+    picture = chest()
+    picture[LOSSES[loss]] = shade
+    with pytest.raises(NotAChest):
+        reader.read(picture)
+
+
+def test_a_white_out_is_read_and_flagged(reader):
+    picture = chest().astype(np.float32)
+    lung = reader.lungs(chest()).astype(np.float32)
+    lung[:, lung.shape[1] // 2 :] = 0
+    fluid = np.clip(2 * cv2.GaussianBlur(lung, (0, 0), 12), 0, 0.9)
+    assert reader.read((picture + fluid * (205 - picture)).astype(np.uint8)).flagged
+
+
+@pytest.mark.parametrize(("grain", "declined"), [(3, False), (42, True)])
+def test_heavy_noise_gets_no_score_and_ordinary_grain_does(reader, grain, declined):
+    noisy = chest() + np.random.default_rng(0).normal(0, grain, chest().shape)
+    with pytest.raises(NotAChest) if declined else nullcontext():
+        reader.read(noisy.clip(0, 255).astype(np.uint8))
+
+
+@pytest.mark.parametrize(
+    "margins", [((60, 60), (60, 60)), ((250, 250),) * 2, ((20, 400), (330, 40))]
+)
+@pytest.mark.parametrize("shade", [20, 230])
+def test_collimation_moves_neither_the_scores_nor_the_heat(reader, margins, shade):
+    exposed = np.pad(np.ones_like(chest()), margins) > 0
+    margin = np.random.default_rng(0).normal(shade, 4, exposed.shape)
+    picture = np.where(exposed, np.pad(chest(), margins), margin.clip(0, 255)).astype(np.uint8)
+
+    plain, collimated = reader.read(chest()), reader.read(picture)
+
+    assert flag_score(collimated) == pytest.approx(flag_score(plain), abs=0.05)
+    heat = cv2.resize(collimated.heat.ensemble, picture.shape[::-1])
+    assert heat[exposed].sum() > 0.99 * heat.sum()

@@ -1,54 +1,62 @@
+"""What the networks learn from: labels, teachers and boxes."""
+
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
+from cxr_models.architectures import ARCHITECTURES
 from cxr_models.chest_check import ChestCheck
+from cxr_models.classes import labels_of
 from cxr_models.examples import Example
-from cxr_models.training import lessons, pretrained
+from cxr_models.preprocessing import Box
+from cxr_models.training import pretrained
 from cxr_models.training.batches import Batches
-from cxr_models.training.blends import with_blends
-from cxr_models.training.dataset import Case, Dataset, read_dataset
+from cxr_models.training.catalogue import CATALOGUE
+from cxr_models.training.dataset import Chest, Dataset, read_dataset
 from cxr_models.training.objective import Objective
 from cxr_models.training.options import TrainingOptions, no_progress
 from cxr_models.training.recipes import plans
 from cxr_models.training.run import Run
+from cxr_models.training.targets import Targets
 from cxr_models.training.teachers import TEACHERS
-from cxr_models.version import CHEST_CHECK, ModelVersion
+from cxr_models.version import ModelVersion
 from tests.support.cohort import patient
 
-OPTIONS = TrainingOptions(models=("twoscale",), epochs=1)
+OPTIONS = TrainingOptions(models=("inasnet",), epochs=1)
 
 
 @pytest.fixture(autouse=True)
 def nothing_is_downloaded(monkeypatch):
-    for name in ("start_resnet18", "start_convnext", "start_dinov2"):
+    for name in ("start_resnet18", "start_dinov2"):
         monkeypatch.setattr(pretrained, name, lambda *_: None)
 
 
 @pytest.fixture(scope="module")
 def data():
     patients = [patient(number) for number in range(4)]
-    examples = [Example(Path(str(n)), label, str(n)) for n, (label, _) in enumerate(patients)]
+    examples = [
+        Example(Path(str(n)), labels_of(label), str(n)) for n, (label, _) in enumerate(patients)
+    ]
 
     def load(path):
         return (patients[int(path.name)][1].pixel_array >> 4).astype(np.uint8)
 
-    check = ChestCheck(ModelVersion.shipped().graph(CHEST_CHECK))
-    return read_dataset(examples, load, check, 3, no_progress)
+    return read_dataset(examples, load, ChestCheck.of(ModelVersion.shipped()), no_progress)
 
 
-def test_each_teacher_is_trained_once_and_gives_a_lesson_on_every_case(data, tmp_path):
+def test_each_teacher_is_trained_once_and_reads_every_chest(data, tmp_path):
     stages = []
     for _ in range(2):
-        Run(data, data, tmp_path, OPTIONS, lambda at: stages.append(at.stage)).model("twoscale")
+        Run(data, data, tmp_path, OPTIONS, lambda at: stages.append(at.stage)).model("inasnet")
 
     trained = [stage for stage in stages if stage.startswith("training")]
-    assert trained == [f"training {name}" for name in (*TEACHERS, "twoscale")]
-    taught = torch.load(tmp_path / "lessons.pt")
-    assert taught["logits"].shape == (16, 3)
-    assert taught["maps"].shape == (16, 92, 10, 10)
+    assert trained == ["training chest resnet", "training dinov2", "training inasnet"]
+    taught = torch.load(tmp_path / "dinov2 targets.pt")
+    assert taught["logits"].shape == (4, 1)
+    assert taught["maps"].shape == (4, 34, 10, 10)
     assert taught["maps"].isfinite().all()
 
 
@@ -58,38 +66,40 @@ def test_a_longer_run_is_no_longer_for_the_teachers():
     assert longer["twoscale"].epochs == 200
 
 
-def test_a_lesson_is_of_its_own_case(data):
-    teacher = TEACHERS["resnet teacher"](3).eval()
-    taught = with_blends(data, 0)
-    given = lessons.prepare_lessons({teacher: 160}, taught, no_progress)
-    alone = [
-        lessons.prepare_lessons({teacher: 160}, Dataset((case,)), no_progress).logits
-        for case in data.cases
-    ]
-    assert torch.cdist(torch.cat(alone), given.logits).argmin(1).tolist() == [0, 1, 2, 3]
+def test_a_source_with_only_ill_chests_teaches_the_kind_and_not_the_flag():
+    classes = [("both", "normal"), ("both", "pneumonia"), ("only ill", "covid19")] * 30
+    examples = [Example(Path(), labels_of(label), "", source) for source, label in classes]
+    data = Dataset(tuple(Chest(example, False, None) for example in examples))
+
+    targets = Targets.of(data, CATALOGUE[:2], robust=True)
+
+    np.testing.assert_array_equal(targets.labels[:3], [[0, np.nan], [1, 0], [np.nan, 1]])
+    assert not targets.chances(taught=False)[2::3].any()
+    assert targets.chances(taught=True)[2::3].all()
 
 
-def test_a_blend_is_never_of_a_child_and_an_adult():
-    rng, example = np.random.default_rng(0), Example(Path(), "normal", "")
-    cases = [
-        Case(example, n % 2, child, np.array([rng.random((8, 8)), np.full((8, 8), child)], "f2"))
-        for n, child in enumerate([False, True, True, False] * 5)
-    ]
-    taught = with_blends(Dataset(tuple(cases)), 0)
-    assert all((case.field()[1] == case.child).all() for case in taught.cases)
-    assert taught.chances[taught.blended].sum() == pytest.approx(0.5)
+def test_a_kind_sends_no_gradient_into_what_the_findings_share(data):
+    targets, plan = Targets.of(data, CATALOGUE[:2], robust=True), plans(OPTIONS)["inasnet"]
+    model, batch = ARCHITECTURES["inasnet"](2), Batches(targets, "", plan, 0, False).at(0, 64)
+    batch.labels[:] = torch.tensor([torch.nan, 1])
+    batch.places.zero_()
+
+    Objective(model, plan, targets)(batch).backward()
+
+    moved = {name for name, each in model.named_parameters() if each.grad.any()}
+    assert moved == {"head.8.weight", "head.8.bias"}
 
 
-def test_the_label_that_a_blend_inherits_teaches_nothing(data):
-    taught, plan = with_blends(data, 0), plans(OPTIONS)["twoscale"]
-    given = lessons.Lessons(torch.randn(16, 3), torch.randn(16, 4, 10, 10))
-    objective = Objective(TEACHERS["resnet teacher"](3), plan, given).eval()
-    batch = Batches(taught, "inasnet", plan, 0).at(0, 64)
-    assert batch.blended.any()
-    assert not (batch.blended & batch.painted).any()
+@pytest.mark.parametrize("step", range(3))
+def test_a_box_moves_with_its_chest(step):
+    box, planes = Box(0.2, 0.5, 0.2, 0.25), np.ones((2, 192, 192), np.float16)
+    planes[0] = 0
+    planes[0][box.slices((192, 192))] = 1
+    chest = Chest(Example(Path(), {"pneumonia": True}, ""), False, planes, (("pneumonia", box),))
+    targets = Targets.of(Dataset((chest,) * 4), CATALOGUE[:1], robust=False)
+    plan = replace(plans(OPTIONS)["inasnet"], robust=False)
 
-    before = objective(batch)
-    batch.labels[batch.blended] = 1 - batch.labels[batch.blended].clamp(max=1)
-    torch.testing.assert_close(objective(batch), before)
-    batch.labels[~batch.blended] = 1 - batch.labels[~batch.blended].clamp(max=1)
-    assert not torch.isclose(objective(batch), before)
+    batch = Batches(targets, "", plan, 0, False).at(step, 48)
+
+    bright, boxed = batch.images > 1, batch.places > 0.5
+    assert (bright & boxed).sum() / (bright | boxed).sum() > 0.8
