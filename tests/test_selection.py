@@ -11,7 +11,7 @@ from cxr_node.errors import Declined, NotForUs
 from cxr_node.results import ResultKind, build_not_analysed, build_result
 from tests.pixels.pictures import picture_of
 from tests.support.radiographs import chest_pixels, file_bytes, radiograph
-from tests.support.verdicts import verdict
+from tests.support.readings import reading
 
 CAPTURE = uid.SecondaryCaptureImageStorage
 
@@ -125,7 +125,7 @@ def test_our_own_results_are_recognised_even_when_a_pacs_has_rewritten_them(kind
     if kind == "not analysed":
         result = build_not_analysed(ResultKind.SR, source, "blank image", "v1")
     else:
-        result = build_result(kind, source, picture_of(source), verdict())
+        result = build_result(kind, source, picture_of(source), reading())
     rewritten = pydicom.dcmread(io.BytesIO(result.data))
     rewritten.update({"SOPInstanceUID": "2.25.9", "Modality": "CR", "SeriesDescription": "Chest"})
     rewritten.update({"Manufacturer": "PACS Inc", "ManufacturerModelName": "Archive"})

@@ -21,7 +21,7 @@ from cxr_node.settings import Destination, Settings
 from tests.results.objects import content_items, every_kind, not_analysed, parsed, received
 from tests.support.pacs import associate
 from tests.support.processes import ROOT, free_port
-from tests.support.verdicts import MODELS, SCORES
+from tests.support.readings import FOUR, MODELS
 
 
 def table(heading, page="conformance", number=0):
@@ -162,7 +162,11 @@ def test_the_attributes_taken_from_the_source():
 
 def test_the_series_that_a_radiologist_sees():
     source = received()
-    results = [every_kind(source, finding)[0] for finding in ("pneumonia", "covid19", "none")]
+    found = [["pneumonia"], ["pneumonia", "covid19"], ["pneumonia", "effusion", "cardiomegaly"]]
+    results = [
+        every_kind(source, "none", findings=FOUR, scores=dict.fromkeys(keys, 0.95))[0]
+        for keys in (*found, ["cardiomegaly"], [])
+    ]
     rows = table("What a radiologist sees", "results")
     for (start, _), result in zip(rows, [*results, not_analysed(source)[0]], strict=True):
         assert parsed(result).SeriesDescription.startswith(start.removesuffix(" and the reason"))
@@ -171,31 +175,46 @@ def test_the_series_that_a_radiologist_sees():
     }
 
 
-def report_items(finding="pneumonia", **attributes):
-    results = {each.kind: each for each in every_kind(received(**attributes), finding)}
+def report_items(finding="pneumonia", **changes):
+    results = {each.kind: each for each in every_kind(received(), finding, **changes)}
     return list(content_items(parsed(results[ResultKind.SR])))
 
 
+def value_of(code):
+    return code.get("CodeValue") or code.LongCodeValue
+
+
 def test_the_codes_of_the_findings():
-    rows = table("Measurement report", "results")
-    for (_, *stated), finding in zip(rows, SCORES, strict=True):
-        (code,) = (
-            item.ConceptCodeSequence[0]
-            for item in report_items(finding)
-            if item.get("ConceptCodeSequence")
-            and item.ConceptNameCodeSequence[0].CodeMeaning == "Finding"
-        )
-        assert stated == [code.get("CodeValue") or code.LongCodeValue, code.CodingSchemeDesignator]
+    items = [
+        *report_items("none", findings=FOUR, scores={"cardiomegaly": 1}),
+        *report_items("pneumonia", findings=FOUR, scores={"effusion": 1}),
+        *report_items("covid19", findings=FOUR),
+        *report_items("covid19"),
+    ]
+    coded = (item for item in items if item.ValueType == "CODE")
+    codes = [
+        item.ConceptCodeSequence[0]
+        for item in coded
+        if item.ConceptNameCodeSequence[0].CodeMeaning == "Finding"
+    ]
+    assert {tuple(stated) for _, *stated in table("Measurement report", "results")} == {
+        (value_of(code), code.CodingSchemeDesignator) for code in codes
+    }
 
 
-@pytest.mark.parametrize(("who", "age"), [("Adults", "061Y"), ("Children", "006Y")])
-def test_the_codes_of_the_scores(who, age):
+@pytest.mark.parametrize("child", [False, True])
+def test_the_codes_of_the_scores(child):
+    when = {
+        "Always": [""],
+        "COVID-19 was not looked for" if child else "COVID-19 was looked for": [""],
+        "For each further finding": [] if child else ["EFFUSION", "CARDIOMEGALY"],
+    }
     stated = {
-        code.replace("MODEL", model.upper())
+        code.replace("MODEL", model.upper()).replace("KEY", key)
         for codes, _, present in table("Measurement report", "results", 1)
-        if present.startswith((who, "Everyone"))
+        for key in when.get(present, [])
         for code in codes.split(", ")
         for model in MODELS
     }
-    numbers = (item for item in report_items(PatientAge=age) if item.ValueType == "NUM")
-    assert stated == {item.ConceptNameCodeSequence[0].CodeValue for item in numbers}
+    numbers = (item for item in report_items(findings=FOUR, child=child) if item.ValueType == "NUM")
+    assert stated == {value_of(item.ConceptNameCodeSequence[0]) for item in numbers}

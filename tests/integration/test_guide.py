@@ -9,13 +9,15 @@ from pydicom import uid
 
 from cxr_node.delivery.flag import Flag
 from cxr_node.delivery.hl7 import oru_r01
+from cxr_node.delivery.webhook import event
 from cxr_node.dicom.header import Header
 from cxr_node.settings import Settings
+from cxr_node.settings.notices import Webhook
 from tests.support.orthanc import Orthanc
 from tests.support.outbox import couriers, small_image
 from tests.support.processes import ROOT, wait_until
 from tests.support.radiographs import radiograph
-from tests.support.verdicts import verdict
+from tests.support.readings import FOUR, reading
 
 GUIDE = (ROOT / "docs" / "integration.md").read_text()
 
@@ -34,9 +36,18 @@ def test_the_sample_message_is_what_its_worklist_is_sent():
     (config,) = (each for each in examples("toml") if "[[worklists]]" in each)
     (worklist,) = Settings(**tomllib.loads(config)).worklists
     header = Header.of(small_image(StudyInstanceUID="2.25.1234"))
-    flag = Flag(42, header, verdict(model_version="example-1"))
+    flag = Flag(42, header, reading(findings=FOUR, version_id="example-1"))
     sent = oru_r01(worklist, flag, "5f1c0a9be2d4477a8c31").decode()
     assert re.sub(r"\d{14}\+", "20250314093012+", sent).splitlines() == sample.splitlines()
+
+
+def test_the_sample_event_is_what_a_webhook_is_sent():
+    sample = json.loads(examples("json")[1])["data"]
+    image = small_image(StudyInstanceUID="2.25.1234", SOPInstanceUID="2.25.5678")
+    flag = Flag(42, Header.of(image), reading(findings=FOUR, version_id="example-1"))
+    sent = json.loads(event(Webhook.model_construct(), flag, "5f1c0a9be2d4477a8c31"))["data"]
+    assert sent.pop("comment").startswith(sample.pop("comment").removesuffix("..."))
+    assert sent == sample
 
 
 def test_the_orthanc_rule_forwards_only_radiographs_and_outlasts_an_outage(site, stepped_node):

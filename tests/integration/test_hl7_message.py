@@ -10,13 +10,13 @@ from cxr_node.delivery.hl7 import escape, oru_r01
 from cxr_node.dicom.header import Header
 from cxr_node.settings.notices import Worklist
 from tests.support.outbox import small_image
-from tests.support.verdicts import verdict
+from tests.support.readings import FOUR, TWENTY, finding_of, reading
 
 UTF8 = {"SpecificCharacterSet": "ISO_IR 192"}
 
 
-def message(worklist=None, finding="pneumonia", **attributes):
-    flag = Flag(1, Header.of(small_image(**attributes)), verdict(finding))
+def message(worklist=None, finding="pneumonia", said=None, **attributes):
+    flag = Flag(1, Header.of(small_image(**attributes)), said or reading(finding))
     return oru_r01(Worklist(**worklist or {}), flag, "0123456789abcdef0123")
 
 
@@ -25,6 +25,7 @@ def message(worklist=None, finding="pneumonia", **attributes):
     [
         {},
         {"finding": "covid19"},
+        {"said": reading("covid19", TWENTY, {each.key: 0.95 for each in TWENTY})},
         {"PatientID": "A|B&C", "AccessionNumber": "X^Y~Z"},
         {"PatientName": "Yamada^Tarou=山田^太郎", **UTF8},
         {"PatientName": "", "PatientBirthDate": "", "PatientSex": "", "StudyDate": ""},
@@ -83,11 +84,46 @@ def test_a_name_bends_to_the_character_set_but_an_id_does_not():
 
 
 def test_a_childs_message_does_not_mention_covid19():
-    assert b"COVID" not in message(PatientBirthDate="20200101")
+    assert b"COVID" not in message(said=reading(findings=FOUR, child=True))
+
+
+def observations(said):
+    segments = hl7.parse(message(said=said)).segments("OBX")
+    by_code = {str(each[3]).split("^")[0]: str(each[5]) for each in segments}
+    assert len(by_code) == len(segments)
+    return by_code
+
+
+def test_further_findings_follow_the_documented_segments():
+    read = observations(reading("none", FOUR, {"effusion": 0.5, "cardiomegaly": 0.9}))
+    assert [*read][:8] == [*observations(reading())]
+    expected = {
+        "121071": "60046008^Pleural effusion^SCT",
+        "SCORE": "0.0700",
+        "BAND-PNEUMONIA": "LOW^Low^99CXRTRIAGE",
+        "BAND-EFFUSION": "BORDERLINE^Borderline^99CXRTRIAGE",
+        "SCORE-EFFUSION": "0.5000",
+        "THRESH-EFFUSION": "0.3500",
+        "FOUND-CARDIOMEGALY": "8186001^Cardiomegaly^SCT",
+    }
+    assert {key: read[key] for key in expected} == expected
+    assert "FOUND-PNEUMONIA" not in read
+
+
+def test_a_finding_that_is_switched_off_has_no_segment():
+    read = observations(reading("covid19", FOUR, {"effusion": 0.5}, off=["pneumonia"]))
+    assert not {"SCORE", "THRESHOLD", "COVID19", "BAND-PNEUMONIA", "BAND-COVID19"} & {*read}
+
+
+def test_a_title_stays_text():
+    read = observations(reading(findings=[finding_of("own", "A|B^C & D")], scores={"own": 1}))
+    assert read["121071"] == "36118008^A\\F\\B\\S\\C \\T\\ D^SCT"
 
 
 def test_no_message_can_be_made_that_would_lower_a_priority():
     with pytest.raises(ValueError, match="only a flag"):
         message(finding="none")
+    with pytest.raises(ValueError, match="only a flag"):
+        message(said=reading("none", FOUR, {"cardiomegaly": 0.9}))
     with pytest.raises(ValueError, match="above routine"):
         Worklist(priority="R^Routine")

@@ -11,7 +11,7 @@ from cxr_node.results import ResultKind, build_not_analysed, build_result
 from tests.pixels.pictures import picture_of
 from tests.support.programs import require
 from tests.support.radiographs import chest_pixels, file_bytes, radiograph
-from tests.support.verdicts import verdict
+from tests.support.readings import reading
 
 SMALL = chest_pixels(96)
 PICTURE = picture_of(radiograph(SMALL))
@@ -22,7 +22,7 @@ def received(**attributes):
 
 
 def every_kind(source, finding="pneumonia", **changes):
-    return [build_result(kind, source, PICTURE, verdict(finding, **changes)) for kind in ResultKind]
+    return [build_result(kind, source, PICTURE, reading(finding, **changes)) for kind in ResultKind]
 
 
 def not_analysed(source, reason="pixel data is truncated"):

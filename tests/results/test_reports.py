@@ -7,8 +7,7 @@ import highdicom as hd
 import numpy as np
 import pytest
 
-from cxr_models.classes import CLASSES
-from cxr_models.scoring import class_scores
+from cxr_models.reading import Heat
 from cxr_node.dicom.sop_classes import RESULT_CLASSES
 from cxr_node.results import ResultKind, build_not_analysed, templates, warm_up
 from tests.results.objects import (
@@ -20,10 +19,16 @@ from tests.results.objects import (
     run_on,
     validator_errors,
 )
-from tests.support.verdicts import HOT_SPOT, MODELS, SCORES, verdict
+from tests.support.readings import FORMAT_1, FOUR, HOT_SPOT, MODELS, SCORES, TWENTY, reading
+
+OUTCOMES = [*SCORES, "twenty", "all off", None]
 
 
 def results_for(outcome, source):
+    if outcome == "twenty":
+        return every_kind(source, "covid19", findings=TWENTY, scores={"effusion": 1, "tb": 0.5})
+    if outcome == "all off":
+        return every_kind(source, off=["pneumonia"])
     return not_analysed(source) if outcome is None else every_kind(source, outcome)
 
 
@@ -33,7 +38,7 @@ def group_of(result):
     return group
 
 
-@pytest.mark.parametrize("outcome", [*SCORES, None])
+@pytest.mark.parametrize("outcome", OUTCOMES)
 def test_every_object_is_valid_and_says_what_it_is(outcome):
     source = received()
     for result in results_for(outcome, source):
@@ -51,7 +56,7 @@ def test_every_object_is_valid_and_says_what_it_is(outcome):
             assert (dataset.VerificationFlag, dataset.CompletionFlag) == ("UNVERIFIED", "COMPLETE")
 
 
-@pytest.mark.parametrize("outcome", [*SCORES, None])
+@pytest.mark.parametrize("outcome", OUTCOMES)
 def test_no_marker_of_a_stencil_is_left_in_a_result(outcome):
     for result in results_for(outcome, received()):
         for element in parsed(result).iterall():
@@ -59,7 +64,7 @@ def test_no_marker_of_a_stencil_is_left_in_a_result(outcome):
             if isinstance(value, float):
                 assert value <= 100
             elif isinstance(value, str):
-                assert not value.startswith("<")
+                assert not value.startswith(("<", "["))
                 assert not (value.startswith("2.25.") and len(value) < 20)
 
 
@@ -89,12 +94,13 @@ def test_the_series_description_starts_with_the_verdict(outcome, start):
     [("none", "NOT.FLAGGED"), ("pneumonia", "233604007"), ("covid19", "882784691000119100")],
 )
 def test_highdicom_reads_back_the_finding_and_every_score(finding, code):
-    group, said = group_of(every_kind(received(), finding)[0]), verdict(finding)
+    group, said = group_of(every_kind(received(), finding)[0]), reading(finding)
     assert group.finding_type.value == code
-    expected = {"SCORE": 1 - said.scores["normal"], "THRESHOLD": 0.35, "THRESHOLD.COV": 0.9}
-    for name, scores in {"ensemble": said.scores, **said.models}.items():
-        for key, suffix in {"normal": "NONE", "pneumonia": "PNEU", "covid19": "COV"}.items():
-            expected[f"{name.upper()}.{suffix}"] = scores[key]
+    expected = {"SCORE": said.scores["pneumonia"], "THRESHOLD": 0.35, "THRESHOLD.COV": 0.9}
+    for name, scores in {"ENSEMBLE": said.scores, **said.network_scores}.items():
+        either, covid19 = scores["pneumonia"], scores["covid19"]
+        for suffix, share in {"NONE": 1 - either, "PNEU": either - covid19, "COV": covid19}.items():
+            expected[f"{name.upper()}.{suffix}"] = share
     read = {each.name.value: each.value / 100 for each in group.get_measurements()}
     assert read == pytest.approx(expected)
 
@@ -112,7 +118,13 @@ def test_a_flagged_report_outlines_the_hottest_region_in_the_sources_own_pixels(
 
 
 @pytest.mark.parametrize(
-    "changes", [{"finding": "none"}, {"heat": np.zeros((8, 8), np.float32)}], ids=["grey", "flat"]
+    "changes",
+    [
+        {"finding": "none"},
+        {"heat": Heat("pneumonia", np.zeros((8, 8), np.float32))},
+        {"heat": None},
+    ],
+    ids=["grey", "flat", "no heat"],
 )
 def test_with_no_region_the_only_coordinates_are_at_the_left_edge(changes):
     report = parsed(every_kind(received(), **changes)[0])
@@ -122,30 +134,25 @@ def test_with_no_region_the_only_coordinates_are_at_the_left_edge(changes):
 
 @pytest.mark.parametrize("finding", ["none", "pneumonia"])
 def test_a_childs_results_never_mention_covid19(finding):
-    for result in every_kind(received(PatientAge=b"6"), finding):
+    for result in every_kind(received(), finding, findings=FOUR, child=True):
         assert b"COVID" not in result.data.replace(b"FOCUSCOVID", b"")
         assert validator_errors(result) == []
 
 
-def test_a_two_class_versions_results_never_mention_covid19():
-    scores = dict(zip(CLASSES, class_scores(np.log(np.float32([3, 1])), classes=2), strict=True))
-    report, *others = every_kind(received(), scores=scores, models={"cresnext": scores})
+@pytest.mark.parametrize("changes", [{"findings": FORMAT_1[:1]}, {"off": ["covid19"]}])
+def test_results_never_mention_covid19_unless_it_was_looked_for(changes):
+    networks = {"cresnext": {"pneumonia": 0.75, "covid19": 0.5}}
+    report, *others = every_kind(received(), network_scores=networks, **changes)
     assert not any(b"COVID" in result.data for result in (report, *others))
     read = {each.name.value: each.value for each in group_of(report).get_measurements()}
-    assert read == {"SCORE": 75, "THRESHOLD": 35, "CRESNEXT.ANY": 75}
+    assert read == {"SCORE": 92, "THRESHOLD": 35, "CRESNEXT.ANY": 75}
 
 
-@pytest.mark.parametrize(
-    "changes",
-    [
-        {"scores": {"normal": 0.5, "pneumonia": float("nan"), "covid19": 0}},
-        {"heat": np.full((4, 4), np.nan, np.float32)},
-        {"flagged": False},
-    ],
-)
-def test_a_verdict_that_makes_no_sense_cannot_be_made(changes):
-    with pytest.raises(ValueError, match=r"must|does not go"):
-        verdict(**changes)
+def test_a_reading_that_makes_no_sense_cannot_be_made():
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        reading(scores={"pneumonia": float("nan")})
+    with pytest.raises(ValueError, match="finite"):
+        Heat("pneumonia", np.full((4, 4), np.nan, np.float32))
 
 
 def test_a_long_or_foreign_reason_survives_in_the_report():
@@ -161,13 +168,17 @@ def test_there_is_no_heatmap_of_an_image_that_was_not_analysed():
         build_not_analysed(ResultKind.HEATMAP, received(), "blank image", "v1")
 
 
-def test_after_warming_up_no_adults_report_is_built_from_scratch():
-    templates.measurement_report.cache_clear()
-    warm_up(MODELS)
-    misses = templates.measurement_report.cache_info().misses
-    for finding in SCORES:
-        every_kind(received(), finding)
-    assert templates.measurement_report.cache_info().misses == misses
+def test_after_warming_up_no_stencil_is_built():
+    cached = (each for each in vars(templates).values() if hasattr(each, "cache_clear"))
+    stencils = [each for each in cached if each.__module__ == templates.__name__]
+    for each in stencils:
+        each.cache_clear()
+    warm_up(FOUR, dict.fromkeys(MODELS, tuple(each.key for each in FOUR)))
+    misses = [each.cache_info().misses for each in stencils]
+    for outcome in OUTCOMES:
+        results_for(outcome, received())
+    every_kind(received(), findings=FOUR, child=True, heat=None)
+    assert [each.cache_info().misses for each in stencils] == misses
 
 
 def test_the_kinds_load_without_the_heavy_libraries():

@@ -12,7 +12,7 @@ from cxr_node.store.tables import Delivery
 from tests.support.cases import add_case, add_delivery
 from tests.support.processes import wait_until
 from tests.support.radiographs import radiograph
-from tests.support.verdicts import verdict
+from tests.support.readings import reading
 
 
 def small_image(**attributes):
@@ -29,7 +29,7 @@ def post(site, sop_class=uid.SecondaryCaptureImageStorage, case=None, attributes
 def post_flag(site, image=None):
     """Announce a flagged image. Return its case, and until when its images would wait."""
     case = add_case(site.store, image=None)
-    flag = Flag(case.id, Header.of(image or small_image()), verdict())
+    flag = Flag(case.id, Header.of(image or small_image()), reading())
     with site.store.db.write() as session:
         return case, notices.post(session, site.settings.subscribers, flag)
 

@@ -2,13 +2,14 @@
 
     python -m tests.viewers.check_ohif [CHEST.dcm ...]
 
-With no files it shows made-up verdicts on the sample chest: flagged, not flagged and not
+With no files it shows made-up readings of the sample chest: flagged, not flagged and not
 analysed. Files are put through `cxr-triage analyse`. Screenshots go to .tools/ohif/screenshots.
 Needs npm, Orthanc with its DICOMweb plugin, and Chromium.
 """
 
 import io
 import json
+import re
 import subprocess
 import sys
 import tarfile
@@ -23,12 +24,13 @@ from playwright.sync_api import expect, sync_playwright
 
 from cxr_node.results import ResultKind, build_not_analysed, build_result
 from tests.pixels.pictures import picture_of
+from tests.results.objects import content_items
 from tests.support.node import cli
 from tests.support.orthanc import DICOMWEB_PLUGIN, Orthanc
 from tests.support.processes import ROOT, wait_until
 from tests.support.programs import require
 from tests.support.radiographs import chest_pixels, file_bytes, radiograph
-from tests.support.verdicts import verdict
+from tests.support.readings import FOUR, reading
 
 VERSION = "3.13.2"
 FOLDER = ROOT / ".tools" / "ohif"
@@ -72,7 +74,7 @@ def made_up_studies():
     for name, finding in {"flagged": "pneumonia", "not-flagged": "none"}.items():
         source = radiograph(chest_pixels(1400))
         results = [
-            build_result(k, source, picture_of(source), verdict(finding)) for k in ResultKind
+            build_result(k, source, picture_of(source), reading(finding, FOUR)) for k in ResultKind
         ]
         yield name, file_bytes(source), [each.data for each in results]
     source = radiograph()
@@ -116,6 +118,7 @@ def check_result(page, result):
     description = result.SeriesDescription
     flagged = description.startswith("FLAGGED")
     headline = description.removeprefix("FLAGGED: ").split(" (AI")[0].removesuffix("...")
+    headline = re.split(r";|, | \+", headline)[0]  # The rest may be worded more fully inside.
     page.locator("[data-cy^=study-browser-thumbnail]", has_text=description).first.dblclick()
     viewport = page.locator(VIEWPORT).first
     if result.Modality != "SR":
@@ -127,13 +130,16 @@ def check_result(page, result):
         expect(viewport).to_contain_text(f"Impression: {headline}")
         expect(viewport).to_contain_text("not from a cleared medical device")
         return "text"
-    label = viewport.locator("svg text", has_text=f"{headline}, AI score")
+    numbers = (item for item in content_items(result) if item.ValueType == "NUM")
+    names = (item.ConceptNameCodeSequence[0].CodeMeaning for item in numbers)
+    labels = [viewport.locator("svg text", has_text=n) for n in names if n.endswith("AI score")]
     expect(viewport).not_to_contain_text("(AI heatmap)")
     wait_until(lambda: shares(viewport)[0] > 0.1, "the radiograph")
     # OHIF sometimes paints before it knows the annotations. Space resets the view and repaints.
-    wait_until(lambda: label.is_visible() or page.keyboard.press("Space"), "the annotation", 60)
-    box, frame = label.bounding_box(), viewport.bounding_box()
-    assert frame["x"] <= box["x"] <= frame["x"] + frame["width"] - box["width"], "text is cut off"
+    for label in labels:
+        wait_until(lambda at=label: at.is_visible() or page.keyboard.press("Space"), "a label", 60)
+        box, frame = label.bounding_box(), viewport.bounding_box()
+        assert frame["x"] <= box["x"] <= frame["x"] + frame["width"] - box["width"], "it is cut off"
     return "report"
 
 

@@ -5,19 +5,21 @@ import json
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from cxr_models.reading import Reading
 from cxr_node.dicom.header import Header
 from cxr_node.dicom.repairs import parse_date
-from cxr_node.results.verdict import Verdict
 
 
 @dataclass(frozen=True, repr=False)
 class Flag:
+    """A reading that raises the priority of a study."""
+
     case_id: int
     header: Header
-    verdict: Verdict
+    reading: Reading
 
     def __post_init__(self) -> None:
-        if not self.verdict.flagged:
+        if not self.reading.flagged:
             raise ValueError("only a flag is announced, so that no message can lower a priority")
 
     @property
@@ -30,8 +32,3 @@ class Flag:
         """A study with no valid date is taken to be today's."""
         imaged = parse_date(self.header.study_date)
         return bool(days and imaged and (datetime.now(UTC).date() - imaged).days > days)
-
-    @property
-    def covid19_score(self) -> float | None:
-        verdict = self.verdict
-        return verdict.scores["covid19"] if verdict.mentions_covid19(self.header.is_child) else None

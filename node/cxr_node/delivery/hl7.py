@@ -1,18 +1,16 @@
 """The HL7 v2.5.1 ORU^R01 that says that a study is flagged."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 
+from cxr_models.reading import Reading
 from cxr_node.delivery.flag import Flag
-from cxr_node.results import wording
-from cxr_node.results.scores import PRIVATE_SCHEME as _LOCAL
-from cxr_node.results.verdict import triage_score
+from cxr_node.results import documented, wording
+from cxr_node.results.codes import PRIVATE_SCHEME as _LOCAL
+from cxr_node.results.codes import Code, band_code, code_of, name_code
 from cxr_node.settings.notices import HL7_CHARACTER_SETS, Worklist
 
-_FINDINGS = {
-    "pneumonia": "233604007^Pneumonia^SCT",
-    "covid19": "882784691000119100^Pneumonia caused by SARS-CoV-2^SCT",
-}
+_LONGEST_ST = 199
 _ESCAPES = str.maketrans(
     {"|": "\\F\\", "^": "\\S\\", "&": "\\T\\", "~": "\\R\\", "\\": "\\E\\"}
     # These include the end of a segment and MLLP's framing bytes.
@@ -80,29 +78,50 @@ def _encoded(worklist: Worklist, flag: Flag, control_id: str, character_set: str
 
 
 def _observations(worklist: Worklist, flag: Flag) -> list[dict[int, str]]:
-    verdict = flag.verdict
-    scores = {
-        "SCORE^Pneumonia score": triage_score(verdict.scores),
-        "THRESHOLD^Flag threshold": verdict.flag_threshold,
-    }
-    if flag.covid19_score is not None:
-        scores["COVID19^COVID-19 score"] = flag.covid19_score
-    texts = {
-        "MODEL^Model version": verdict.model_version,
-        "COMMENT^Comment": f"{wording.headline(verdict.finding)}. {wording.DISCLAIMER}",
-        "SCOPE^Scope": wording.SCOPE,
-    }
+    reading = flag.reading
+    assert reading.most_urgent
+    finding = _observation(Code("121071", "Finding", "DCM"), code_of(reading.most_urgent.finding))
+    ending = f". {wording.DISCLAIMER}"
+    comment = wording.headline(reading, _LONGEST_ST - len(ending)) + ending
     return [
-        {2: "ST", 3: "113014^Study^DCM", 5: escape(flag.header.study_uid)},
-        {
-            2: "CE",
-            3: "121071^Finding^DCM",
-            5: _FINDINGS[verdict.finding],
-            8: worklist.abnormal_flag,
-        },
-        *({2: "NM", 3: f"{code}^{_LOCAL}", 5: f"{value:.4f}"} for code, value in scores.items()),
-        *({2: "ST", 3: f"{code}^{_LOCAL}", 5: escape(text)} for code, text in texts.items()),
+        _observation(Code("113014", "Study", "DCM"), flag.header.study_uid),
+        finding | {8: worklist.abnormal_flag},
+        *(_observation(each.name, each.share) for each in documented.observations(reading)),
+        _observation(Code("MODEL", "Model version"), reading.version_id),
+        _observation(Code("COMMENT", "Comment"), comment),
+        _observation(Code("SCOPE", "Scope"), wording.scope(reading, _LONGEST_ST)),
+        *(() if documented.covers_version(reading) else _by_finding(reading)),
     ]
+
+
+def _by_finding(reading: Reading) -> Iterator[dict[int, str]]:
+    already_scored = documented.assessments(reading)
+    for each in reading.assessments.values():
+        finding, title = each.finding, each.finding.title
+        yield _observation(name_code("BAND", finding, f"{title} band"), band_code(each.band))
+        if each.flagged:
+            yield _observation(name_code("FOUND", finding, f"{title} found"), code_of(finding))
+        if zone := wording.zone_of(reading, each):
+            yield _observation(name_code("ZONE", finding, f"{title} zone"), zone)
+        if each not in already_scored:
+            yield _observation(name_code("SCORE", finding, f"{title} score"), each.score)
+            threshold = name_code("THRESH", finding, f"{title} threshold")
+            yield _observation(threshold, finding.threshold.flag)
+
+
+def _observation(name: Code, value: Code | str | float) -> dict[int, str]:
+    match value:
+        case Code():
+            kind, text = "CE", _coded(value)
+        case str():
+            kind, text = "ST", escape(value)
+        case _:
+            kind, text = "NM", f"{value:.4f}"
+    return {2: kind, 3: _coded(name), 5: text}
+
+
+def _coded(code: Code) -> str:
+    return "^".join(map(escape, (code.value, code.meaning, code.scheme)))
 
 
 def _name(dicom_name: str) -> str:

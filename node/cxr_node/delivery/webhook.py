@@ -9,13 +9,13 @@ from datetime import UTC, datetime
 from cxr_node.delivery.flag import Flag
 from cxr_node.delivery.sender import Parcel
 from cxr_node.delivery.web import WebSender
-from cxr_node.results import wording
-from cxr_node.results.verdict import triage_score
+from cxr_node.results import documented, wording
 from cxr_node.settings.notices import Webhook, signing_key
 
 
 def event(webhook: Webhook, flag: Flag, event_id: str) -> bytes:
-    header, verdict = flag.header, flag.verdict
+    """The JSON body that says that a study is flagged."""
+    header, reading = flag.header, flag.reading
     data = {
         "case_id": flag.case_id,
         "patient_id": header.patient_id,
@@ -23,12 +23,11 @@ def event(webhook: Webhook, flag: Flag, event_id: str) -> bytes:
         "accession_number": header.accession,
         "study_instance_uid": header.study_uid,
         "sop_instance_uid": header.sop_instance_uid,
-        "finding": verdict.finding,
-        "score": triage_score(verdict.scores),
-        "threshold": verdict.flag_threshold,
-        "covid19_score": flag.covid19_score,
-        "model_version": verdict.model_version,
-        "comment": f"{wording.headline(verdict.finding)}. {wording.SCOPE} {wording.DISCLAIMER}",
+        "finding": reading.finding,
+        **documented.webhook_fields(reading),
+        "findings": reading.as_json()["findings"],
+        "model_version": reading.version_id,
+        "comment": f"{wording.headline(reading)}. {wording.scope(reading)} {wording.DISCLAIMER}",
     }
     if webhook.include_patient_name:
         data["patient_name"] = header.patient_name

@@ -11,22 +11,19 @@ from cxr_node.results.kinds import ResultKind
 if TYPE_CHECKING:
     from cxr_node.results.building import ResultObject, build_not_analysed, build_result, warm_up
     from cxr_node.results.drawing import draw_heatmap
-    from cxr_node.results.verdict import Verdict
 
 __all__ = [
     "ResultKind",
     "ResultObject",
-    "Verdict",
     "build_not_analysed",
     "build_result",
     "draw_heatmap",
     "warm_up",
 ]
 
-_MODULES = {"Verdict": "verdict", "draw_heatmap": "drawing"}
-
 
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'building')}"), name)
+    module = "drawing" if name == "draw_heatmap" else "building"
+    return getattr(import_module(f"{__name__}.{module}"), name)

@@ -2,7 +2,7 @@
 
 import re
 import uuid
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, tzinfo
 
@@ -11,24 +11,26 @@ from numpy.typing import NDArray
 from pydicom import uid
 from pydicom.dataset import Dataset
 
+from cxr_models.arrays import Picture
+from cxr_models.findings import Finding, Threshold, with_thresholds
+from cxr_models.reading import Heat, Reading
 from cxr_node.dicom import encoding
 from cxr_node.dicom.attributes import tag_and_vr, text, word
 from cxr_node.dicom.encoding import Value
 from cxr_node.dicom.equipment import PRODUCT
-from cxr_node.dicom.header import is_child, sop_uid
+from cxr_node.dicom.header import sop_uid
 from cxr_node.errors import Unreadable
 from cxr_node.results import templates, wording
+from cxr_node.results.codes import Code
 from cxr_node.results.drawing import draw_heatmap
+from cxr_node.results.groups import measurement_groups
 from cxr_node.results.identity import inherited, verbatim
 from cxr_node.results.kinds import ResultKind
-from cxr_node.results.region import hottest_outline
-from cxr_node.results.scores import quantities
-from cxr_node.results.stencil import Stencil
-from cxr_node.results.verdict import FINDINGS, Verdict
+from cxr_node.results.stencil import Stencil, new_uid
 
 # High, so that viewers list and open the radiographs first.
 _SERIES_NUMBERS = {ResultKind.HEATMAP: 9001, ResultKind.SR: 9002, ResultKind.TEXT_SR: 9003}
-_EDGE_MARK = np.array([(0.002, 0.1), (0.002, 0.11)])  # a line: OHIF draws a point as an arrow
+_FINDING, _COMMENT = Code("121071", "Finding", "DCM"), Code("121106", "Comment", "DCM")
 _EVIDENCE = int(tag_and_vr("CurrentRequestedProcedureEvidenceSequence")[0])
 _PIXEL_DATA = int(tag_and_vr("PixelData")[0])
 
@@ -51,19 +53,21 @@ class _Content:
 
 
 def build_result(
-    kind: ResultKind, source: Dataset, picture: NDArray[np.uint8], verdict: Verdict
+    kind: ResultKind, source: Dataset, picture: Picture, reading: Reading
 ) -> ResultObject:
     """Build one object, in a new series of the source's study.
 
     Raises Unreadable if the source lacks the UIDs to address it by.
     """
     if kind == ResultKind.HEATMAP:
-        content = _heatmap(source, picture, verdict)
+        content = _heatmap(source, picture, reading)
+    elif not reading.assessments:
+        content = _no_conclusion(kind, wording.headline(reading), wording.scope(reading))
     elif kind == ResultKind.SR:
-        content = _measurement_report(source, verdict)
+        content = _measurement_report(source, reading)
     else:
-        content = _text_report(source, verdict)
-    return _assemble(ResultKind(kind), source, content, verdict.model_version)
+        content = _text_report(reading)
+    return _assemble(ResultKind(kind), source, content, reading.version_id)
 
 
 def build_not_analysed(
@@ -72,75 +76,88 @@ def build_not_analysed(
     """Build a report, of either SR kind, that says why there is no result."""
     if kind == ResultKind.HEATMAP:
         raise ValueError("an image that was not analysed has no heatmap")
-    headline = f"{wording.NOT_ANALYSED}: {reason}"
-    paragraphs = [wording.NO_CONCLUSION, wording.DISCLAIMER]
-    stencil = templates.text_report(None, len(paragraphs), kind)
-    short = headline if len(headline) <= 59 else f"{headline[:56]}..."
-    content = _Content(stencil, f"{short} (AI)", _prose(headline, paragraphs))
+    content = _no_conclusion(kind, f"{wording.NOT_ANALYSED}: {reason}")
     return _assemble(ResultKind(kind), source, content, model_version)
 
 
-def warm_up(models: tuple[str, ...]) -> None:
-    """Do at start-up what the first adult of each finding would otherwise wait for."""
-    scores = {"normal": 0.5, "pneumonia": 0.25, "covid19": 0.25}
-    by_model, heat = dict.fromkeys(models, scores), np.ones((2, 2), np.float32)
-    for finding in FINDINGS:
-        verdict = Verdict(finding != "none", finding, scores, by_model, "0", 0, 0, heat)
-        _measurement_report(Dataset(), verdict)
-        _heatmap(Dataset(), np.zeros((2, 2), np.uint8), verdict)
+def warm_up(findings: Iterable[Finding], networks: Mapping[str, Collection[str]]) -> None:
+    """Do at start-up what the first studies would otherwise wait for.
+
+    `networks` gives the keys of the findings that each network scores.
+    """
+    findings = tuple(findings)
+    findings = with_thresholds(findings, {each.key: Threshold.at(0.5) for each in findings})
+    for score in (1.0, 0.0):
+        scores = {each.key: score for each in findings}
+        reading = Reading(
+            "0",
+            findings,
+            scores,
+            {name: dict.fromkeys(keys, score) for name, keys in networks.items()},
+            heat=Heat(findings[0].key, np.ones((2, 2), np.float32)),
+            zones=dict.fromkeys(scores, "right lower zone"),
+        )
+        _measurement_report(Dataset(), reading)
+        _heatmap(Dataset(), np.zeros((2, 2), np.uint8), reading)
+    for kind in (ResultKind.TEXT_SR, ResultKind.SR):
+        templates.text_report(kind)
 
 
-def _measurement_report(source: Dataset, verdict: Verdict) -> _Content:
-    numbers = quantities(verdict, verdict.mentions_covid19(is_child(source)))
-    outline = hottest_outline(verdict)
+def _measurement_report(source: Dataset, reading: Reading) -> _Content:
     size = word(source, "Columns"), word(source, "Rows")
-    headline = wording.headline(verdict.finding)
-    blanks: dict[str, Value] = {
-        "mark": (_EDGE_MARK if outline is None else outline) * size,
-        "tracking": _new_uid(),
-        "narrative": f"{headline}. {wording.SCOPE} {wording.DISCLAIMER}",
-        **{quantity.code: value for quantity, value in numbers.items()},
-    }
-    stencil = templates.measurement_report(
-        verdict.finding, tuple(numbers), region=outline is not None
-    )
-    return _Content(stencil, wording.series_description(verdict, "report"), blanks)
+    groups = measurement_groups(reading, size, _provenance(source, reading.version_id))
+    description = wording.series_description(reading, "report")
+    return _Content(templates.measurement_report(), description, {"groups": groups})
 
 
-def _text_report(source: Dataset, verdict: Verdict) -> _Content:
-    with_covid19 = verdict.mentions_covid19(is_child(source))
-    paragraphs = [
-        f"{wording.score_line(verdict)}.",
-        *([f"{wording.covid19_line(verdict)}."] if with_covid19 else []),
-        f"Pneumonia score by model: {wording.models_line(verdict)}.",
-        wording.SCOPE,
+def _text_report(reading: Reading) -> _Content:
+    shown = reading.found_first
+    comments = [
+        *map(wording.score_line, reading.assessments.values()),
+        *wording.network_lines(reading),
+        wording.NOT_A_PROBABILITY,
+        wording.scope(reading),
         wording.DISCLAIMER,
     ]
+    details = [
+        templates.outcome(bool(reading.found)),
+        *(templates.text(_FINDING, wording.band_line(reading, each)) for each in shown),
+        *(templates.text(_COMMENT, each) for each in comments),
+    ]
     return _Content(
-        templates.text_report(verdict.finding, len(paragraphs), ResultKind.TEXT_SR),
-        wording.series_description(verdict, "text"),
-        _prose(wording.headline(verdict.finding), paragraphs),
+        templates.text_report(ResultKind.TEXT_SR),
+        wording.series_description(reading, "text"),
+        {"headline": wording.headline(reading), "details": b"".join(details)},
     )
 
 
-def _prose(headline: str, paragraphs: list[str]) -> dict[str, Value]:
-    return {"headline": headline, **{f"paragraph {n}": each for n, each in enumerate(paragraphs)}}
+def _no_conclusion(kind: ResultKind, headline: str, *remarks: str) -> _Content:
+    comments = wording.NO_CONCLUSION, *remarks, wording.DISCLAIMER
+    details = templates.outcome(None) + b"".join(templates.text(_COMMENT, c) for c in comments)
+    description = f"{wording.shortened(headline, wording.LONGEST - len(' (AI)'))} (AI)"
+    blanks: dict[str, Value] = {"headline": headline, "details": details}
+    return _Content(templates.text_report(kind), description, blanks)
 
 
-def _heatmap(source: Dataset, picture: NDArray[np.uint8], verdict: Verdict) -> _Content:
-    pixels = draw_heatmap(picture, verdict)
-    headline = wording.headline(verdict.finding)
+def _heatmap(source: Dataset, picture: Picture, reading: Reading) -> _Content:
+    pixels = draw_heatmap(picture, reading)
+    comments = [
+        f"{wording.headline(reading)}.",
+        *(wording.band_line(reading, each) for each in reading.found),
+        wording.scope(reading),
+        wording.DISCLAIMER,
+    ]
     attributes: dict[str, Value] = {
         "Rows": pixels.shape[0],
         "Columns": pixels.shape[1],
         "PatientOrientation": _orientation(source),
-        "ImageComments": f"{headline}. {wording.score_line(verdict)}. {wording.DISCLAIMER}",
+        "ImageComments": " ".join(comments),
         # We draw no identity, but the radiograph under the heat may carry some.
         "BurnedInAnnotation": "NO" if text(source, "BurnedInAnnotation") == "NO" else "YES",
     }
     if text(source, "LossyImageCompression") == "01":
         attributes["LossyImageCompression"] = "01"
-    description = wording.series_description(verdict, "heatmap")
+    description = wording.series_description(reading, "heatmap")
     return _Content(templates.secondary_capture(), description, {}, attributes, pixels)
 
 
@@ -157,7 +174,7 @@ def _orientation(source: Dataset) -> bytes:
 def _assemble(
     kind: ResultKind, source: Dataset, content: _Content, model_version: str
 ) -> ResultObject:
-    instance = _new_uid()
+    instance = new_uid()
     attributes = {
         **inherited(source),
         **_creation(source),
@@ -165,18 +182,16 @@ def _assemble(
         "SeriesNumber": _SERIES_NUMBERS[kind],
         "SeriesDescription": content.description,
     }
-    source_class, source_instance = sop_uid(source, "Class"), sop_uid(source, "Instance")
-    if not (source_class and source_instance):
+    provenance = _provenance(source, model_version)
+    if not (provenance["source class"] and provenance["source instance"]):
         raise Unreadable("no SOP Class and Instance UID for a result to refer to")
     blanks = {
         **content.blanks,
+        **provenance,
         "instance": instance,
-        "series": _new_uid(),
+        "series": new_uid(),
         "study": attributes["StudyInstanceUID"],
-        "source class": source_class,
-        "source instance": source_instance,
         "source series": verbatim(source, "SeriesInstanceUID"),
-        "version": model_version or "unknown",
         # One device for each model version, the same at every site.
         "device": f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, f'{PRODUCT} {model_version}').int}",
     }
@@ -191,6 +206,14 @@ def _assemble(
     return ResultObject(kind, sop_class, instance, b"".join(parts))
 
 
+def _provenance(source: Dataset, model_version: str) -> dict[str, Value]:
+    return {
+        "source class": sop_uid(source, "Class"),
+        "source instance": sop_uid(source, "Instance"),
+        "version": model_version or "unknown",
+    }
+
+
 def _creation(source: Dataset) -> dict[str, Value]:
     """Date the result in the source's time zone, since one offset covers all of an object."""
     offset = text(source, "TimezoneOffsetFromUTC")
@@ -203,7 +226,3 @@ def _creation(source: Dataset) -> dict[str, Value]:
     for event in ("InstanceCreation", "Series", "Content"):
         values |= {f"{event}Date": f"{now:%Y%m%d}", f"{event}Time": f"{now:%H%M%S}"}
     return values
-
-
-def _new_uid() -> str:
-    return f"2.25.{uuid.uuid4().int}"

@@ -1,7 +1,10 @@
-"""The shapes of the result objects, built with highdicom around blanks."""
+"""The shapes of the result objects, built with highdicom around blanks.
+
+None depends on a finding or a network, so there are a dozen in all, each built once.
+"""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
@@ -13,80 +16,38 @@ from pydicom.sr.coding import Code
 
 from cxr_node.dicom.equipment import MODEL_NAME, PRODUCT
 from cxr_node.dicom.sop_classes import RESULT_CLASSES
+from cxr_node.results import codes
+from cxr_node.results.codes import PRIVATE_SCHEME
 from cxr_node.results.kinds import ResultKind
-from cxr_node.results.scores import PRIVATE_SCHEME, Quantity
-from cxr_node.results.stencil import Blanks, Stencil
-from cxr_node.results.wording import headline, model_name
+from cxr_node.results.stencil import Blanks, ItemStencil, Stencil, code_item
 
 _CONTAINS = hd.sr.RelationshipTypeValues.CONTAINS
 
 _CHEST_RADIOGRAPHY = Code("399208008", "SCT", "Plain chest X-ray")
-_LUNG = Code("39607008", "SCT", "Lung")
 _PERCENT = Code("%", "UCUM", "Percent")
 _DEVICE = hd.sr.CodedConcept("121007", "DCM", "Device")
-_COMMENT = Code("121106", "DCM", "Comment")
-_NARRATIVE = Code("111412", "DCM", "Narrative Summary")
 _LABEL = Code("LABEL", PRIVATE_SCHEME, "Position of the label, not of a finding")
-_SUMMARY = Code("111017", "DCM", "CAD Processing and Findings Summary")
-_WITHOUT_FINDINGS = Code("111241", "DCM", "All algorithms succeeded; without findings")
-_WITH_FINDINGS = Code("111242", "DCM", "All algorithms succeeded; with findings")
-_ANALYSES = Code("111065", "DCM", "Summary of Analyses")
-_NOT_ATTEMPTED = Code("111225", "DCM", "Not Attempted")
-_FINDINGS = {
-    # The public codes for a negative all claim a normal chest.
-    "none": Code("NOT.FLAGGED", PRIVATE_SCHEME, headline("none")),
-    "pneumonia": Code("233604007", "SCT", "Pneumonia"),
-    "covid19": Code("882784691000119100", "SCT", "Pneumonia caused by SARS-CoV-2"),
-}
+_SUMMARY = codes.Code("111017", "CAD Processing and Findings Summary", "DCM")
+_WITHOUT_FINDINGS = codes.Code("111241", "All algorithms succeeded; without findings", "DCM")
+_WITH_FINDINGS = codes.Code("111242", "All algorithms succeeded; with findings", "DCM")
+_ANALYSES = codes.Code("111065", "Summary of Analyses", "DCM")
+_NOT_ATTEMPTED = codes.Code("111225", "Not Attempted", "DCM")
 
 
-@lru_cache(maxsize=32)
-def measurement_report(finding: str, quantities: tuple[Quantity, ...], *, region: bool) -> Stencil:
-    """TID 1500 with one group: planar (TID 1410) if there is a region to outline, else TID 1501.
-
-    OHIF fails on a group without coordinates, and writes a group's numbers beside them. So with
-    no region the first number is tied to the edge of the image, where it marks no anatomy.
-    """
+@cache
+def measurement_report() -> Stencil:
+    """TID 1500, around a blank for its groups."""
     blanks = Blanks()
     source = _source(blanks)
-    reference = source.SOPClassUID, source.SOPInstanceUID
-    image = hd.sr.SourceImageForRegion(*reference)
-    edge = [hd.sr.CoordinatesForMeasurement("POLYLINE", blanks.points("mark"), image, _LABEL)]
-    content: dict[str, Any] = {
-        "tracking_identifier": hd.sr.TrackingIdentifier(
-            blanks.uid("tracking"), "Hottest region" if region else "Whole image"
-        ),
-        "finding_type": _FINDINGS[finding],
-        "finding_sites": [hd.sr.FindingSite(_LUNG)],
-        "algorithm_id": _algorithm(PRODUCT, blanks),
-        "measurements": [
-            hd.sr.Measurement(
-                Code(each.code, PRIVATE_SCHEME, each.meaning),
-                blanks.number(each.code),
-                _PERCENT,
-                algorithm_id=_algorithm(model_name(each.model), blanks) if each.model else None,
-                referenced_coordinates=edge if each is quantities[0] and not region else None,
-            )
-            for each in quantities
-        ],
-        "qualitative_evaluations": [hd.sr.QualitativeEvaluation(*_outcome(finding))],
-    }
-    group: Any
-    if region:
-        outline = hd.sr.ImageRegion("POLYLINE", blanks.points("mark"), image)
-        group = hd.sr.PlanarROIMeasurementsAndQualitativeEvaluations(
-            referenced_region=outline, **content
-        )
-    else:
-        whole = hd.sr.SourceImageForMeasurementGroup(*reference)
-        group = hd.sr.MeasurementsAndQualitativeEvaluations(source_images=[whole], **content)
-    group[0].ContentSequence.append(_text(_NARRATIVE, blanks.text("narrative")))
     report = hd.sr.MeasurementReport(
         observation_context=_observer(blanks),
         procedure_reported=_CHEST_RADIOGRAPHY,
-        imaging_measurements=[group],
+        imaging_measurements=[_group(source, blanks, region=False)],
     )
     document = _document(hd.sr.ComprehensiveSR, report[0], source, blanks)
+    # Only now, since highdicom lists as evidence what a real group refers to.
+    (stand_in,) = document.ContentSequence[-1].ContentSequence
+    stand_in.ConceptNameCodeSequence = [hd.sr.CodedConcept.from_code(blanks.items("groups"))]
     scheme = Dataset()
     scheme.CodingSchemeDesignator = PRIVATE_SCHEME
     scheme.CodingSchemeName = f"{PRODUCT} private codes"
@@ -94,9 +55,61 @@ def measurement_report(finding: str, quantities: tuple[Quantity, ...], *, region
     return Stencil(document, blanks)
 
 
-@lru_cache(maxsize=32)
-def text_report(finding: str | None, paragraphs: int, kind: ResultKind) -> Stencil:
-    """TID 2000, which viewers show as text. A `finding` of None is an image not analysed."""
+@cache
+def group(*, region: bool) -> ItemStencil:
+    """A measurement group: planar (TID 1410) if there is a region to outline, else TID 1501."""
+    blanks = Blanks()
+    (container,) = _group(_source(blanks), blanks, region=region)
+    container.ContentSequence.append(_text(blanks.items("narrative"), "any"))
+    return ItemStencil(container, blanks)
+
+
+@cache
+def measurement(*, of_network: bool, marked: bool) -> ItemStencil:
+    """A percentage (TID 300).
+
+    OHIF fails on a group without coordinates, and writes a group's numbers beside them. So with
+    no region the first number is `marked`: tied to the edge of the image, clear of any anatomy.
+    """
+    blanks = Blanks()
+    source = _source(blanks)
+    image = hd.sr.SourceImageForRegion(source.SOPClassUID, source.SOPInstanceUID)
+    edge = hd.sr.CoordinatesForMeasurement("POLYLINE", blanks.points("mark"), image, _LABEL)
+    number = hd.sr.Measurement(
+        blanks.code("name"),
+        blanks.number("value"),
+        _PERCENT,
+        algorithm_id=_algorithm(blanks.text("network"), blanks) if of_network else None,
+        referenced_coordinates=[edge] if marked else None,
+    )
+    return ItemStencil(number[0], blanks)
+
+
+def text(name: codes.Code, value: str) -> bytes:
+    """Encode a content item that holds a text."""
+    return _text_item().fill({"name": code_item(name), "value": value})
+
+
+def coded(name: codes.Code, value: codes.Code) -> bytes:
+    """Encode a content item that holds a code."""
+    return _coded_item().fill({"name": code_item(name), "value": code_item(value)})
+
+
+def site(place: codes.Code, side: codes.Code) -> bytes:
+    """Encode a finding site with its laterality."""
+    return _site_item().fill({"place": code_item(place), "side": code_item(side)})
+
+
+def outcome(found: bool | None) -> bytes:
+    """Encode whether anything was found. None is an image that was not analysed."""
+    if found is None:
+        return coded(_ANALYSES, _NOT_ATTEMPTED)
+    return coded(_SUMMARY, _WITH_FINDINGS if found else _WITHOUT_FINDINGS)
+
+
+@cache
+def text_report(kind: ResultKind) -> Stencil:
+    """TID 2000, which viewers show as text."""
     blanks = Blanks()
     source = _source(blanks)
     impression = _text(Code("121073", "DCM", "Impression"), blanks.text("headline"))
@@ -108,8 +121,7 @@ def text_report(finding: str | None, paragraphs: int, kind: ResultKind) -> Stenc
     )
     impression.ContentSequence = hd.sr.ContentSequence([image])
     details = [
-        hd.sr.CodeContentItem(*_outcome(finding), _CONTAINS),
-        *(_text(_COMMENT, blanks.text(f"paragraph {n}")) for n in range(paragraphs)),
+        _text(blanks.items("details"), "any"),
         _text(Code("111001", "DCM", "Algorithm Name"), PRODUCT),
         _text(Code("111003", "DCM", "Algorithm Version"), blanks.text("version")),
     ]
@@ -132,8 +144,9 @@ def text_report(finding: str | None, paragraphs: int, kind: ResultKind) -> Stenc
     return Stencil(document, blanks)
 
 
-@lru_cache(maxsize=1)
+@cache
 def secondary_capture() -> Stencil:
+    """An RGB secondary capture, without its pixels."""
     blanks = Blanks()
     source = _source(blanks)
     capture = hd.sc.SCImage(
@@ -156,10 +169,46 @@ def secondary_capture() -> Stencil:
     return Stencil(_signed(capture, blanks), blanks)
 
 
-def _outcome(finding: str | None) -> tuple[Code, Code]:
-    if finding is None:
-        return _ANALYSES, _NOT_ATTEMPTED
-    return _SUMMARY, _WITHOUT_FINDINGS if finding == "none" else _WITH_FINDINGS
+@cache
+def _text_item() -> ItemStencil:
+    blanks = Blanks()
+    return ItemStencil(_text(blanks.code("name"), blanks.text("value")), blanks)
+
+
+@cache
+def _coded_item() -> ItemStencil:
+    blanks = Blanks()
+    item = hd.sr.CodeContentItem(blanks.code("name"), blanks.code("value"), _CONTAINS)
+    return ItemStencil(item, blanks)
+
+
+@cache
+def _site_item() -> ItemStencil:
+    blanks = Blanks()
+    return ItemStencil(hd.sr.FindingSite(blanks.code("place"), blanks.code("side")), blanks)
+
+
+def _group(source: Dataset, blanks: Blanks, *, region: bool) -> Any:
+    reference = source.SOPClassUID, source.SOPInstanceUID
+    evaluations = blanks.items("evaluations")
+    content: dict[str, Any] = {
+        "tracking_identifier": hd.sr.TrackingIdentifier(
+            blanks.uid("tracking"), blanks.text("tracking name")
+        ),
+        "finding_type": blanks.code("finding"),
+        "finding_sites": [*map(hd.sr.FindingSite, (blanks.code("site"), blanks.items("zones")))],
+        "algorithm_id": _algorithm(PRODUCT, blanks),
+        "measurements": [hd.sr.Measurement(blanks.items("measurements"), 0, _PERCENT)],
+        "qualitative_evaluations": [hd.sr.QualitativeEvaluation(evaluations, evaluations)],
+    }
+    if not region:
+        whole = hd.sr.SourceImageForMeasurementGroup(*reference)
+        return hd.sr.MeasurementsAndQualitativeEvaluations(source_images=[whole], **content)
+    image = hd.sr.SourceImageForRegion(*reference)
+    outline = hd.sr.ImageRegion("POLYLINE", blanks.points("mark"), image)
+    return hd.sr.PlanarROIMeasurementsAndQualitativeEvaluations(
+        referenced_region=outline, **content
+    )
 
 
 def _text(name: Code, value: str) -> hd.sr.TextContentItem:
