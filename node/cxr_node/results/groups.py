@@ -81,7 +81,8 @@ def _finding_code(reading: Reading, group: Sequence[Assessment]) -> Code:
 
 def _measurements(reading: Reading, group: Sequence[Assessment]) -> Iterator[Measurement]:
     # OHIF shows the names of measurements but not the finding, so this name carries the verdict.
-    ending = ", AI score"
+    has_band = group[0].flagged and not documented.covers_version(reading)
+    ending = f" ({group[0].band} band), AI score" if has_band else ", AI score"
     verdict = wording.shortened(wording.group_headline(group), wording.LONGEST - len(ending))
     finding, networks = group[0].finding, list(reading.network_scores)
     if finding.key == documented.PNEUMONIA:
