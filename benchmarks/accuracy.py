@@ -108,9 +108,7 @@ def report_hospitals(readings: Readings) -> None:
             named = [
                 r.finding == "covid19" for r in where(readings, *sources, covid19=present).values()
             ]
-            print(
-                f"COVID-19 named, {sources[:1]}, {'with' if present else 'without'} it: {share(named)}"
-            )
+            print(f"COVID-19 named in {sources[:1]}, where it is {present}: {share(named)}")
 
 
 def report_heat(readings: Readings) -> None:

@@ -53,7 +53,7 @@ def test_each_teacher_is_trained_once_and_reads_every_chest(data, tmp_path):
         Run(data, data, tmp_path, OPTIONS, lambda at: stages.append(at.stage)).model("inasnet")
 
     trained = [stage for stage in stages if stage.startswith("training")]
-    assert trained == ["training chest resnet", "training dinov2", "training inasnet"]
+    assert trained == ["training resnet", "training dinov2", "training inasnet"]
     taught = torch.load(tmp_path / "dinov2 targets.pt")
     assert taught["logits"].shape == (4, 1)
     assert taught["maps"].shape == (4, 34, 10, 10)

@@ -65,30 +65,18 @@ def _chest(size: int, *, pattern: bool = False) -> InputRecipe:
 
 # Trained for long, a teacher learns the sources and the wrong labels by heart.
 _TEACHERS = {
-    "lung resnet": Plan(_lungs(160), 2, 24, 4e-4, time_share=9, capped=True),
-    "chest resnet": Plan(_chest(160), 2, 24, 4e-4, time_share=9, capped=True),
-    "dinov2": Plan(_lungs(168), 1.2, 24, 1e-4, places=False, time_share=9, capped=True),
+    "resnet": Plan(_chest(160), 2.5, 24, 4e-4, time_share=9, capped=True),
+    "dinov2": Plan(_lungs(168), 1.5, 24, 1e-4, places=False, time_share=8, capped=True),
 }
+_ONE, _BOTH = ("resnet",), ("resnet", "dinov2")
 # No two have the same view and teachers, so that they do not all make the same mistakes.
 # Small inputs come first: they cost a fraction as much, and most of what is learnt carries over.
 _DEFAULT = {
     "cresnext": Plan(
-        _lungs(256),
-        12,
-        16,
-        5e-4,
-        early_sizes=((0.45, 192),),
-        teachers=("dinov2", "lung resnet"),
-        time_share=22,
+        _lungs(256), 12, 16, 4e-4, early_sizes=((0.5, 192),), teachers=_BOTH, time_share=18
     ),
     "twoscale": Plan(
-        _chest(224, pattern=True),
-        12,
-        32,
-        1e-3,
-        Optimiser.MUON,
-        teachers=("chest resnet", "lung resnet"),
-        time_share=12,
+        _chest(224, pattern=True), 12, 24, 1e-3, Optimiser.MUON, teachers=_ONE, time_share=9
     ),
     "focuscovid": Plan(
         _lungs(224),
@@ -96,18 +84,19 @@ _DEFAULT = {
         16,
         1e-3,
         Optimiser.MUON,
-        early_sizes=((0.5, 160),),
-        teachers=("lung resnet", "chest resnet"),
-        time_share=20,
+        early_sizes=((0.55, 160),),
+        teachers=_ONE,
+        time_share=16,
     ),
     "inasnet": Plan(
         _chest(224),
         12,
-        24,
+        16,
         1.5e-3,
         Optimiser.MUON,
-        teachers=("chest resnet", "dinov2"),
-        time_share=16,
+        early_sizes=((0.4, 160),),
+        teachers=_BOTH,
+        time_share=14,
     ),
 }
 

@@ -50,7 +50,7 @@ def _blank(inputs: int, outputs: int) -> nn.Linear:
 def _resnet(outputs: int) -> Teacher:
     trunk = ResNet18()
     pretrained.start_resnet18(trunk)
-    return Teacher(trunk, 512, (20, 10), nn.Linear(512, outputs))
+    return Teacher(trunk, 512, (24, 12), nn.Linear(512, outputs))
 
 
 def _dinov2(outputs: int) -> Teacher:
@@ -67,8 +67,4 @@ def _dinov2(outputs: int) -> Teacher:
 
 
 #: Each takes the number of outputs. `recipes` gives them different views.
-TEACHERS: dict[str, Callable[[int], Teacher]] = {
-    "lung resnet": _resnet,
-    "chest resnet": _resnet,
-    "dinov2": _dinov2,
-}
+TEACHERS: dict[str, Callable[[int], Teacher]] = {"resnet": _resnet, "dinov2": _dinov2}
