@@ -27,6 +27,7 @@ from cxr_node.status import Status
 
 
 def now() -> datetime:
+    """The time in UTC, as every row records it."""
     return datetime.now(UTC)
 
 
@@ -85,7 +86,7 @@ class Case(Table):
     caller: Mapped[str]
     backfilled: Mapped[bool] = mapped_column(default=False, server_default=false())  # Not live.
     later_callers: Mapped[list[str] | None]  # Those that have sent the same image live since.
-    content_hash: Mapped[str]
+    content_hash: Mapped[str]  # Of the data set as it was received, without the file's meta header.
     # Of the identity and the decoded picture, which JPEG 2000 may give at a lower resolution.
     picture_hash: Mapped[str | None] = mapped_column(unique=True)
     image: Mapped[str | None] = mapped_column(index=True)  # Its name in the spool, while kept.
@@ -103,6 +104,7 @@ class Case(Table):
     body_part: Mapped[str] = mapped_column(default="")
     view: Mapped[str] = mapped_column(default="")
     sex: Mapped[str] = mapped_column(default="")
+    birth_date: Mapped[str | None]  # None in a case that release 0.1.0 received.
     age_years: Mapped[float | None]
     device: Mapped[str] = mapped_column(default="")
 
@@ -139,6 +141,8 @@ class Leased:
     created_at: Mapped[datetime] = mapped_column(default=now)
     priority: Mapped[int] = mapped_column(default=Priority.ROUTINE)
     due_at: Mapped[datetime | None] = mapped_column(default=now)  # None once it is done.
+    # When the row last changed. A time in the future shows that the clock has been set back.
+    scheduled_at: Mapped[datetime | None] = mapped_column(default=now, onupdate=now)
     lease: Mapped[str | None]
     attempts: Mapped[int] = mapped_column(default=0)  # Counted before each start.
     error: Mapped[str | None]
@@ -153,6 +157,8 @@ class Job(Leased, Table):
     case_id: Mapped[int] = mapped_column(ForeignKey("cases.id"), unique=True)
     # Set only when the image came again: the callers whose destinations have had their results.
     served: Mapped[list[str] | None]
+    # Only replace the case's damaged results, under the policy that they were built by.
+    rebuild: Mapped[bool] = mapped_column(default=False, server_default=false())
     # Attempts that ended through no fault of the image.
     waits: Mapped[int] = mapped_column(default=0)
 
@@ -171,6 +177,7 @@ class Result(Table):
     sop_class_uid: Mapped[str]
     sop_instance_uid: Mapped[str]  # Of a message, its control ID.
     file: Mapped[str | None] = mapped_column(index=True)  # Its name in the spool, while kept.
+    content_hash: Mapped[str | None]  # Of the file. None in a result that release 0.1.0 built.
     message: Mapped[bytes | None]  # HL7 or JSON in place of a file, while kept.
 
 
@@ -218,6 +225,7 @@ class Delivery(Leased, Table):
 
     @property
     def state(self) -> DeliveryState:
+        """How far it has come."""
         if self.due_at is None:
             return DeliveryState.COMMITTED if self.committed_at else DeliveryState.DELIVERED
         if self.error:
