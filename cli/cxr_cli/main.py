@@ -2,6 +2,7 @@
 
 import os
 import sys
+from typing import Annotated
 
 import typer
 
@@ -36,7 +37,25 @@ app.add_typer(users.app, name="users")
 app.add_typer(audit.app, name="audit")
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"cxr-triage {version('cxr-triage')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the release and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
 def main() -> None:
+    """Run the command line, and turn each expected failure into one line."""
     # Their arrays are small, and their idle threads would spin on the cores that the models need.
     for pool in ("OPENCV_FOR_THREADS_NUM", "OPENBLAS_NUM_THREADS"):
         os.environ.setdefault(pool, "1")

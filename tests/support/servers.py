@@ -4,8 +4,6 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
-import sysconfig
 import tempfile
 import uuid
 from contextlib import suppress
@@ -81,10 +79,10 @@ class Triton(Process):
         environment = ROOT / ".tools" / "triton"
         home = next(environment.glob("lib/*/site-packages/pytriton/tritonserver"), None)
         if home is None:
-            missing("tritonserver", "make triton (x86-64 Linux only)")
+            missing("tritonserver", "make triton (needs x86-64 Linux, and Python 3.11 or 3.12)")
         backends = folder / "triton-backends"
         shutil.copytree(home / "backends", backends)
-        stubs = home / "python_backend_stubs" / "{}.{}".format(*sys.version_info)
+        stubs = home / "python_backend_stubs" / home.parents[2].name.removeprefix("python")
         shutil.copy(stubs / "triton_python_backend_stub", backends / "python")
         (backends / "onnxruntime").mkdir()
         shutil.copy(
@@ -106,9 +104,11 @@ class Triton(Process):
             "--allow-metrics=false",
         ]
         libraries = home.parents[1] / "nvidia_pytriton.libs"
+        ask = "import sysconfig; print(sysconfig.get_config_var('LIBDIR'))"
+        libpython = subprocess.check_output([environment / "bin" / "python", "-c", ask], text=True)
         variables = {
             "PATH": f"{environment / 'bin'}:{os.environ['PATH']}",
-            "LD_LIBRARY_PATH": f"{sysconfig.get_config_var('LIBDIR')}:{libraries}",
+            "LD_LIBRARY_PATH": f"{libpython.strip()}:{libraries}",
             "TMPDIR": str(folder),
             "HANG_WHILE_PRESENT": str(self._hang),
         }
@@ -120,7 +120,7 @@ class Triton(Process):
             leftover.unlink(missing_ok=True)
 
     def hang(self):
-        """Leave requests unanswered. SIGSTOP will not do: the Python backend aborts after it."""
+        """Hold up requests and loads. SIGSTOP will not do: the Python backend aborts after it."""
         self._hang.touch()
 
     def resume(self):
