@@ -67,6 +67,7 @@ services:
 
   postgres:
     <<: *hardened
+    # Another major version cannot open the volume, and another Debian sorts its indexes differently.
     image: postgres:15-bookworm
     user: postgres
     environment:
@@ -82,7 +83,7 @@ services:
 
   redis:
     <<: *hardened
-    image: redis:7-bookworm
+    image: redis:8
     user: redis
     # It holds only wake-up messages, so it saves nothing.
     command: [redis-server, --save, "", --requirepass, "${REDIS_PASSWORD:?set it in .env}"]
@@ -93,7 +94,7 @@ services:
 
   triton:
     <<: *hardened
-    image: nvcr.io/nvidia/tritonserver:24.10-py3
+    image: nvcr.io/nvidia/tritonserver:26.12-py3
     user: "1000:1000"
     # Explicit control lets workers upload a promoted version, so only they may reach this server.
     command:

@@ -53,9 +53,9 @@ def tensorrt(
     repository: Annotated[Path, typer.Argument(help="The project's triton_repo folder.")],
 ) -> None:
     """Add float graphs and configs for TensorRT at FP16 to Triton's repository."""
-    from cxr_worker.inference.tensorrt import add_to
+    from cxr_worker.inference.triton_config import add_tensorrt
 
-    add_to(repository)
+    add_tensorrt(repository)
     typer.echo("start tritonserver with --model-config-name=tensorrt")
 
 

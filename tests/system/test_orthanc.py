@@ -70,9 +70,9 @@ def inferences(triton):
     return counts
 
 
-def test_redis_celery_and_triton_return_the_same_as_the_embedded_node(tmp_path, embedded_case):
+def test_the_distributed_node_returns_the_same_as_the_embedded(tmp_path, embedded_case, postgresql):
     # With the sweeper out of the way, only a Celery message can start the analysis.
-    site = Site(tmp_path, worker={"sweep_seconds": 3600})
+    site = Site(tmp_path, database_url=postgresql.new_database(), worker={"sweep_seconds": 3600})
     with ExitStack() as stack:
         orthanc = stack.enter_context(Orthanc(tmp_path, site.port))
         redis = stack.enter_context(Redis(tmp_path))

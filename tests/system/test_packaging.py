@@ -1,6 +1,7 @@
 import subprocess
 import sys
 import zipfile
+from importlib.metadata import version
 
 import pytest
 from google.protobuf import text_format
@@ -9,6 +10,7 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 from cxr_models.classes import MODEL_NAMES
 from cxr_models.version import ModelVersion
 from cxr_worker.inference.triton import VERSION_PARAMETER
+from tests.support.node import cli
 from tests.support.processes import ROOT
 
 
@@ -27,9 +29,9 @@ def test_the_wheel_holds_the_weights_and_every_other_file_of_the_packages(tmp_pa
                 "__pycache__" in file.parts
                 or (tmp_path / file.relative_to(package.parents[1])).exists()
             )
-    version = ModelVersion.open(tmp_path / "cxr_models" / "shipped")
-    assert version.id == ModelVersion.shipped().id
-    assert sum(file.stat().st_size for file in version.folder.iterdir()) <= 40e6
+    packed = ModelVersion.open(tmp_path / "cxr_models" / "shipped")
+    assert packed.id == ModelVersion.shipped().id
+    assert sum(file.stat().st_size for file in packed.folder.iterdir()) <= 40e6
 
 
 @pytest.mark.parametrize("name", MODEL_NAMES)
@@ -41,3 +43,9 @@ def test_triton_repo_serves_the_shipped_version_with_dynamic_batching(name):
     assert config.HasField("dynamic_batching")
     assert config.max_batch_size > 1
     assert config.model_warmup
+    assert not config.output  # NVIDIA's backend refuses one that differs from the graph's.
+
+
+def test_the_command_names_its_release():
+    run = cli("--version")
+    assert (run.returncode, run.stdout) == (0, f"cxr-triage {version('cxr-triage')}\n")

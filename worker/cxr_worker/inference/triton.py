@@ -2,16 +2,18 @@
 
 The version in Triton's repository is served under the models' plain names. Any other is uploaded
 under names that end in its id, so versions never share a name and Triton needs no shared folder.
+So is every version on a GPU, as floats, unless the repository has those already for TensorRT.
 """
 
-import json
 import threading
 from collections.abc import Iterator, Mapping
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
+import onnx
+from google.protobuf import json_format
 from tritonclient.grpc import InferenceServerClient, InferInput
 from tritonclient.utils import InferenceServerException
 
@@ -19,9 +21,11 @@ from cxr_models.classes import MODEL_NAMES, Floats
 from cxr_models.runtime import NetworkOutput
 from cxr_models.version import ModelVersion
 from cxr_node.faults import Unavailable
+from cxr_worker.inference.float_graphs import as_floats
+from cxr_worker.inference.triton_config import fit, on_gpu, uses_tensorrt
 
 VERSION_PARAMETER = "cxr_triage_version"
-_LOAD_SECONDS = 120
+_LOAD_SECONDS = 3600  # TensorRT takes many minutes to build an engine.
 
 
 @cache
@@ -36,21 +40,31 @@ def _client(url: str) -> Any:
 
 
 class TritonNetworks:
+    """No call waits for Triton for longer than `timeout`, even while a version loads."""
+
     def __init__(self, url: str, version: ModelVersion, timeout: float) -> None:
         self._url, self._client, self._version, self._timeout = url, _client(url), version, timeout
-        self._uploading = threading.Lock()
+        self._input_names: dict[str, str] = {}
+        self._loading: Future[None] | None = None
+        self._lock = threading.Lock()
 
     def run(self, inputs: Mapping[str, Floats]) -> Mapping[str, NetworkOutput]:
+        """Run each named model on its input."""
+        return {name: NetworkOutput(**each) for name, each in self.outputs(inputs).items()}
+
+    def outputs(self, inputs: Mapping[str, Floats]) -> dict[str, dict[str, Floats]]:
+        """Every output of each named model, under the name that its graph gives it."""
         with self._translated():
             names = self._served_names()
             pending = {name: self._infer(names[name], image) for name, image in inputs.items()}
             answers = {name: future.result() for name, future in pending.items()}
         return {
-            name: NetworkOutput(answer.as_numpy("logits"), answer.as_numpy("cam"))
+            name: {each.name: answer.as_numpy(each.name) for each in answer.get_response().outputs}
             for name, answer in answers.items()
         }
 
     def check(self) -> None:
+        """Raise Unavailable unless every model is ready."""
         with self._translated():
             for name in self._served_names().values():
                 if not self._is_ready(name):
@@ -64,43 +78,68 @@ class TritonNetworks:
 
     def _served_names(self) -> dict[str, str]:
         # Asked for every image, since Triton may have restarted on another release's repository.
-        config = self._client.get_model_config(MODEL_NAMES[0], client_timeout=self._timeout).config
-        if config.parameters[VERSION_PARAMETER].string_value == self._version.id:
+        config = self._config(MODEL_NAMES[0])
+        is_ours = config.parameters[VERSION_PARAMETER].string_value == self._version.id
+        if is_ours and (uses_tensorrt(config) or not on_gpu(config)):
             return {name: name for name in self._version.manifest.models}
         names = self._uploaded_names()
-        with self._uploading:
-            for name, served_as in names.items():
-                if not self._is_ready(served_as):
-                    self._upload(name, served_as)
+        if not all(map(self._is_ready, names.values())):
+            self._await_loading()
         return names
 
     def _uploaded_names(self) -> dict[str, str]:
         return {name: f"{name}-{self._version.id}" for name in self._version.manifest.models}
 
+    def _config(self, name: str) -> Any:
+        return self._client.get_model_config(name, client_timeout=self._timeout).config
+
     def _is_ready(self, name: str) -> bool:
         return bool(self._client.is_model_ready(name, client_timeout=self._timeout))
 
-    def _upload(self, name: str, served_as: str) -> None:
-        """Load our graph with the batching and devices that the site gave its namesake."""
-        answer = self._client.get_model_config(name, as_json=True, client_timeout=self._timeout)
-        config, graph = answer["config"], self._version.graph(name)
-        if "tensorrt" in str(config.get("optimization")):
-            from cxr_worker.inference.tensorrt import as_floats
+    def _await_loading(self) -> None:
+        with self._lock:
+            if self._loading is None:
+                self._loading = Future()
+                # A daemon, so that a worker can stop while an engine is being built.
+                threading.Thread(target=self._load, args=[self._loading], daemon=True).start()
+            loading = self._loading
+        if not wait([loading], self._timeout).done:
+            raise Unavailable(f"Triton at {self._url} is loading version {self._version.id}")
+        with self._lock:  # Only now, so that a failure is reported however late it comes.
+            if self._loading is loading:
+                self._loading = None
+        loading.result()
 
-            content = as_floats(graph)
+    def _load(self, loading: Future[None]) -> None:
+        try:
+            for name, served_as in self._uploaded_names().items():
+                if not self._is_ready(served_as):
+                    self._upload(name, served_as)
+        except Exception as error:  # noqa: BLE001 (raised again in the thread that waits)
+            loading.set_exception(error)
         else:
-            content = graph.read_bytes()
-        config["name"] = served_as
-        config["parameters"][VERSION_PARAMETER] = {"string_value": self._version.id}
+            loading.set_result(None)
+
+    def _upload(self, name: str, served_as: str) -> None:
+        """Load a graph with the batching and devices of its namesake, or of the first model."""
+        config = self._config(name if self._is_ready(name) else MODEL_NAMES[0])
+        read = as_floats if on_gpu(config) or uses_tensorrt(config) else onnx.load
+        model = read(self._version.graph(name))
+        fit(config, model.graph)
+        config.name = served_as
+        config.parameters[VERSION_PARAMETER].string_value = self._version.id
+        file = config.default_model_filename or "model.onnx"
         self._client.load_model(
             served_as,
-            config=json.dumps(config),
-            files={f"file:1/{config.get('default_model_filename', 'model.onnx')}": content},
+            config=json_format.MessageToJson(config, preserving_proto_field_name=True),
+            files={f"file:1/{file}": model.SerializeToString()},
             client_timeout=_LOAD_SECONDS,
         )
 
     def _infer(self, name: str, image: Floats) -> Future[Any]:
-        tensor = InferInput("image", list(image.shape), "FP32")
+        if name not in self._input_names:
+            self._input_names[name] = self._config(name).input[0].name
+        tensor = InferInput(self._input_names[name], list(image.shape), "FP32")
         tensor.set_data_from_numpy(image)
         future: Future[Any] = Future()
 
