@@ -14,6 +14,7 @@ from sqlalchemy.orm import Session
 
 from cxr_node.faults import SetupError, Unavailable
 from cxr_node.settings import Settings
+from cxr_node.store import wal_race
 
 SQLITE_FILE = "cxr-triage.db"
 _TIMEOUT_SECONDS = 10
@@ -50,7 +51,7 @@ class Database:
     @contextmanager
     def write(self, *, durable: bool = True) -> Iterator[Session]:
         """One transaction. If not `durable`, it outlives this process but maybe not a power cut."""
-        with self._writer, self.read() as session, session.begin():
+        with self._writer, self._among_processes(), self.read() as session, session.begin():
             run = session.connection().exec_driver_sql
             if self.is_sqlite:
                 run(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
@@ -59,6 +60,11 @@ class Database:
             elif not durable:
                 run("SET LOCAL synchronous_commit=off")
             yield session
+
+    def _among_processes(self) -> AbstractContextManager[None]:
+        if self.is_sqlite and wal_race.AFFECTED:
+            return wal_race.sole_writer(str(self.engine.url.database), _TIMEOUT_SECONDS)
+        return nullcontext()
 
     def migrate(self) -> None:
         config = Config()
