@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from cxr_node.delivery.flag import Flag
+from cxr_node.dicom.header import Header
 from cxr_node.results import wording
 from cxr_node.results.scores import PRIVATE_SCHEME as _LOCAL
 from cxr_node.results.verdict import triage_score
@@ -56,7 +57,7 @@ def _encoded(worklist: Worklist, flag: Flag, control_id: str, character_set: str
     if header.patient_id:  # PID cannot do without one, but the message can do without PID.
         patient = {
             1: "1",
-            3: f"{escape(header.patient_id)}^^^{escape(header.issuer)}".rstrip("^"),
+            3: _patient_identifier(header),
             5: _name(header.patient_name.encode(codec, "replace").decode(codec)),
             7: header.birth_date,
             8: header.sex,
@@ -103,6 +104,13 @@ def _observations(worklist: Worklist, flag: Flag) -> list[dict[int, str]]:
         *({2: "NM", 3: f"{code}^{_LOCAL}", 5: f"{value:.4f}"} for code, value in scores.items()),
         *({2: "ST", 3: f"{code}^{_LOCAL}", 5: escape(text)} for code, text in texts.items()),
     ]
+
+
+def _patient_identifier(header: Header) -> str:
+    """The ID, its assigning authority and its type, as PS3.3 table 10-18 maps them to CX."""
+    issuer = header.issuer, header.issuer_universal_id, header.issuer_universal_id_type
+    authority = "&".join(map(escape, issuer)).rstrip("&")
+    return f"{escape(header.patient_id)}^^^{authority}^{escape(header.patient_id_type)}".rstrip("^")
 
 
 def _name(dicom_name: str) -> str:

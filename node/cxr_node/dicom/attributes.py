@@ -21,24 +21,33 @@ from pydicom.values import convert_SQ
 
 from cxr_node.dicom.limits import MAX_SEQUENCE_BYTES
 
+# A keyword, or the tag of an attribute that has none of its own, such as an overlay's.
+type Name = str | int
+
 _LONGEST_TEXT = 1024
+_LONGEST_NUMBERS = 2**16
+_DEFAULT_SETS = ("", "ISO_IR 6", "ISO 2022 IR 6")
+# Their bytes are never ASCII's, so they can be read with or without their escape sequences.
+_UPPER_HALF_SETS = ("ISO 2022 IR 58", "ISO 2022 IR 149")
+_GB2312_ESCAPE = "\x1b$)A"  # which pydicom leaves in the text
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _CHARACTER_SETS = {re.sub(r"[\W_]", "", term): term for term in python_encoding}
 
 
 @cache
-def tag_and_vr(keyword: str) -> tuple[BaseTag, str]:
+def tag_and_vr(keyword: Name) -> tuple[BaseTag, str]:
+    """Look an attribute up in the data dictionary."""
     return Tag(keyword), dictionary_VR(keyword)
 
 
-def element(dataset: Dataset, keyword: str) -> DataElement | RawDataElement | None:
+def element(dataset: Dataset, keyword: Name) -> DataElement | RawDataElement | None:
     """Return an element as it stands, converted or not."""
     found: DataElement | RawDataElement | None
     found = dataset.get_item(tag_and_vr(keyword)[0], keep_deferred=True)
     return found
 
 
-def encoded(dataset: Dataset, keyword: str) -> bytes:
+def encoded(dataset: Dataset, keyword: Name) -> bytes:
     """Return the bytes of a value, which are empty if it is absent."""
     found = element(dataset, keyword)
     if found is None or found.value is None or found.VR == "SQ":
@@ -52,7 +61,8 @@ def encoded(dataset: Dataset, keyword: str) -> bytes:
     return bytes(buffer.getvalue()[8:])
 
 
-def byte_order(dataset: Dataset, keyword: str) -> str:
+def byte_order(dataset: Dataset, keyword: Name) -> str:
+    """Return a value's byte order, as NumPy and struct write it."""
     found = element(dataset, keyword)
     return ">" if isinstance(found, RawDataElement) and not found.is_little_endian else "<"
 
@@ -70,7 +80,9 @@ def decode(value: bytes, keyword: str, dataset: Dataset) -> str:
         return value.decode("ascii")
     known = [term if term in python_encoding else "" for term in character_set(dataset)]
     delimiters = TEXT_VR_DELIMS | (set(b"^=") if tag_and_vr(keyword)[1] == "PN" else set())
-    return decode_bytes(value, convert_encodings(known), delimiters)
+    if b"\x1b" not in value and known[0] in _DEFAULT_SETS:
+        known = [term for term in known if term in _UPPER_HALF_SETS] or known
+    return decode_bytes(value, convert_encodings(known), delimiters).replace(_GB2312_ESCAPE, "")
 
 
 def text(dataset: Dataset, keyword: str) -> str:
@@ -81,14 +93,15 @@ def text(dataset: Dataset, keyword: str) -> str:
 
 def numbers(dataset: Dataset, keyword: str) -> list[float]:
     """Return the values of a decimal or integer string, or none unless all are finite numbers."""
+    value = encoded(dataset, keyword)[:_LONGEST_NUMBERS].replace(b",", b".").replace(b"\0", b"")
     try:
-        values = [float(part) for part in text(dataset, keyword).replace(",", ".").split("\\")]
+        values = [float(part) for part in value.split(b"\\")]
     except ValueError:
         return []
     return values if all(map(math.isfinite, values)) else []
 
 
-def words(dataset: Dataset, keyword: str) -> tuple[int, ...]:
+def words(dataset: Dataset, keyword: Name) -> tuple[int, ...]:
     """Return the first few values of a US or SS attribute, as unsigned."""
     found = element(dataset, keyword)
     if isinstance(found, DataElement) and found.VM and not isinstance(found.value, bytes):
@@ -98,7 +111,8 @@ def words(dataset: Dataset, keyword: str) -> tuple[int, ...]:
     return struct.unpack_from(f"{byte_order(dataset, keyword)}{len(value) // 2}H", value)
 
 
-def word(dataset: Dataset, keyword: str, default: int = 0) -> int:
+def word(dataset: Dataset, keyword: Name, default: int = 0) -> int:
+    """Return the first value of a US or SS attribute, as unsigned."""
     return next(iter(words(dataset, keyword)), default)
 
 

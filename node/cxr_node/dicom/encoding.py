@@ -25,6 +25,7 @@ _LONGEST = {"LO": 64, "SH": 16}
 
 
 def element_start(tag: int, vr: str, length: int) -> bytes:
+    """Encode an element's tag, VR and length."""
     if vr in EXPLICIT_VR_LENGTH_32:
         return struct.pack("<HH2s2xL", tag >> 16, tag & 0xFFFF, vr.encode(), length)
     if length > 0xFFFE:
@@ -33,6 +34,7 @@ def element_start(tag: int, vr: str, length: int) -> bytes:
 
 
 def encode_element(tag: int, vr: str, value: Value) -> bytes:
+    """Encode one element, padded to an even length."""
     if isinstance(value, list):
         inner = b"".join(ITEM_START + encode_attributes(item) + ITEM_END for item in value)
         return element_start(tag, vr, UNDEFINED_LENGTH) + inner + SEQUENCE_END
@@ -53,11 +55,13 @@ def encode_element(tag: int, vr: str, value: Value) -> bytes:
 
 
 def encode_each(attributes: Mapping[str, Value]) -> dict[int, bytes]:
+    """Encode attributes given by keyword, and return them by tag."""
     entries = ((*tag_and_vr(keyword), value) for keyword, value in attributes.items())
     return {int(tag): encode_element(int(tag), vr, value) for tag, vr, value in entries}
 
 
 def encode_attributes(attributes: Mapping[str, Value]) -> bytes:
+    """Encode attributes given by keyword, in the order of their tags."""
     return b"".join(data for _, data in sorted(encode_each(attributes).items()))
 
 

@@ -6,7 +6,7 @@ from typing import Self
 
 from pydicom.dataset import Dataset
 
-from cxr_node.dicom.attributes import text
+from cxr_node.dicom.attributes import items, text
 from cxr_node.dicom.parsing import read_dataset
 from cxr_node.dicom.repairs import age_in_years, parse_date, valid_date, valid_sex
 
@@ -26,6 +26,9 @@ class Header:
     patient_name: str
     patient_id: str
     issuer: str
+    issuer_universal_id: str
+    issuer_universal_id_type: str
+    patient_id_type: str
     accession: str
     study_date: str  # YYYYMMDD
     birth_date: str  # YYYYMMDD
@@ -39,6 +42,8 @@ class Header:
 
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
+        """Read a data set's header. No value in it can make this fail."""
+        qualifiers = next(iter(items(dataset, "IssuerOfPatientIDQualifiersSequence")), Dataset())
         device = (
             text(dataset, k) for k in ("Manufacturer", "ManufacturerModelName", "StationName")
         )
@@ -50,6 +55,9 @@ class Header:
             patient_name=text(dataset, "PatientName"),
             patient_id=text(dataset, "PatientID"),
             issuer=text(dataset, "IssuerOfPatientID"),
+            issuer_universal_id=text(qualifiers, "UniversalEntityID"),
+            issuer_universal_id_type=text(qualifiers, "UniversalEntityIDType"),
+            patient_id_type=text(qualifiers, "IdentifierTypeCode"),
             accession=text(dataset, "AccessionNumber"),
             study_date=valid_date(text(dataset, "StudyDate")),
             birth_date=valid_date(text(dataset, "PatientBirthDate")),

@@ -14,6 +14,7 @@ _SEXES = {"M": "M", "MALE": "M", "F": "F", "FEMALE": "F", "O": "O", "OTHER": "O"
 
 
 def parse_date(value: str) -> date | None:
+    """Return the day, if the value is one written year first."""
     match = _DATE.fullmatch(value)
     if not match or not 1800 <= int(match[1]) < 2200:
         return None
@@ -24,11 +25,13 @@ def parse_date(value: str) -> date | None:
 
 
 def valid_date(value: str) -> str:
+    """Return a date as YYYYMMDD, or nothing."""
     day = parse_date(value)
     return f"{day:%Y%m%d}" if day else ""
 
 
 def valid_time(value: str) -> str:
+    """Return a time with no colons, or nothing."""
     match = _TIME.fullmatch(value)
     return "".join(match.groups("")) if match else ""
 
@@ -43,9 +46,11 @@ def valid_age(value: str) -> str:
 
 
 def age_in_years(value: str) -> float | None:
+    """Return an age string's years, with their fraction."""
     age = valid_age(value)
     return int(age[:3]) / _UNITS_IN_A_YEAR[age[3]] if age else None
 
 
 def valid_sex(value: str) -> str:
+    """Return M, F, O or nothing."""
     return _SEXES.get(value.upper(), "")

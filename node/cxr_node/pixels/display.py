@@ -8,14 +8,17 @@ from pydicom.dataset import Dataset
 
 from cxr_node.dicom.attributes import text, words
 from cxr_node.errors import Declined
-from cxr_node.pixels.layout import pixel_aspect
+from cxr_node.pixels.layout import Layout, pixel_aspect
 from cxr_node.pixels.picture import Picture, Samples, shrink, thinned
+from cxr_node.pixels.shutters import hidden_by_shutters
 from cxr_node.pixels.stored_values import BitField, StoredValues
 from cxr_node.pixels.transforms import (
     Levels,
     Transform,
     modality_transform,
+    presentation_transform,
     ramp,
+    runs_one_way,
     voi_transforms,
 )
 
@@ -25,9 +28,17 @@ _LEAST_UNCLIPPED_AFTER_REPAIR = 0.9  # the window may be for the values that the
 _LEAST_CONTRAST = 0.2
 
 
-def render(stored: StoredValues, dataset: Dataset, notes: list[str]) -> Picture:
+def render(
+    stored: StoredValues, dataset: Dataset, notes: list[str], layout: Layout | None = None
+) -> Picture:
     """Apply what the header asks for, where that shows the anatomy. Adds to `notes` where not."""
-    sample = np.sort(thinned(stored.values), axis=None, kind="stable")
+    small = shrink(stored.values, pixel_aspect(dataset))
+    hidden = hidden_by_shutters(dataset, layout, small.shape, notes) if layout else None
+    sample = thinned(stored.values)
+    if hidden is not None:
+        grid = cv2.resize(hidden.view(np.uint8), sample.shape[::-1], interpolation=cv2.INTER_AREA)
+        sample = sample[grid == 0]
+    sample = np.sort(sample, axis=None, kind="stable")
     padding = _padding(dataset, stored, sample)
     if padding:
         sample = sample[(sample < padding[0]) | (sample > padding[1])]
@@ -38,18 +49,25 @@ def render(stored: StoredValues, dataset: Dataset, notes: list[str]) -> Picture:
     voi = _header_voi(dataset, stored, modality(anatomy.astype(np.float64)), notes)
     voi = voi or _automatic_voi(anatomy, stored, modality)
 
-    small = shrink(stored.values, pixel_aspect(dataset))
     present = np.arange(int(small.min()), int(small.max()) + 1)
-    greys = voi(modality(present.astype(np.float64)))
-    if _is_inverted(dataset, notes):
-        greys = 1 - greys
+    greys = _presented(voi(modality(present.astype(np.float64))), dataset, notes)
     table = np.zeros(1 << 8 * small.itemsize, np.uint8)
     table[present] = np.rint(greys * 255)  # negative values wrap, as they do in the view below
     picture = np.asarray(cv2.LUT(small.view(f"u{small.itemsize}"), table), np.uint8)
     if padding:
         padded = ((small >= padding[0]) & (small <= padding[1])).view(np.uint8)
         picture[cv2.dilate(padded, np.ones((3, 3), np.uint8)) > 0] = 0  # with its blended edge
+    if hidden is not None:
+        picture[hidden] = 0
     return picture
+
+
+def _presented(greys: Levels, dataset: Dataset, notes: list[str]) -> Levels:
+    inverted = _is_inverted(dataset, notes)
+    if table := presentation_transform(dataset, notes):
+        first, last = table(np.array([0.0, 1.0]))
+        greys, inverted = table(greys), inverted and first < last  # a falling one has inverted it
+    return 1 - greys if inverted else greys
 
 
 def _is_inverted(dataset: Dataset, notes: list[str]) -> bool:
@@ -98,14 +116,13 @@ def _header_voi(
     inner = anatomy[(anatomy != anatomy[0]) & (anatomy != anatomy[-1])]
     inner = (inner if len(inner) else anatomy)[:: len(inner) // 2000 + 1]
     note = "a window or VOI LUT does not show the anatomy, and was ignored"
-    for voi in voi_transforms(dataset, signed=stored.field.signed or anatomy.min() < 0):
+    # A table's first value is signed or not as its input is, which a Modality LUT may have changed.
+    for voi in voi_transforms(dataset, signed=bool(anatomy.min() < 0 or anatomy.max() < 2**15)):
         if voi is not None:
             greys = voi(inner)
             unclipped = np.mean((greys > 0.002) & (greys < 0.998))
             contrast = abs(greys[-1 - len(greys) // 100] - greys[len(greys) // 100])
-            # A table read at the wrong width jumps about; a true one runs one way.
-            steady = np.abs(np.diff(greys)).sum() <= 2 * np.ptp(greys)
-            if unclipped >= least_unclipped and contrast >= _LEAST_CONTRAST and steady:
+            if unclipped >= least_unclipped and contrast >= _LEAST_CONTRAST and runs_one_way(greys):
                 return voi
         if note not in notes:
             notes.append(note)

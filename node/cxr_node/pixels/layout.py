@@ -27,6 +27,7 @@ class Layout:
 
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
+        """Read the header. Raises Declined or Unreadable."""
         rows, columns = word(dataset, "Rows"), word(dataset, "Columns")
         allocated, samples = word(dataset, "BitsAllocated"), word(dataset, "SamplesPerPixel") or 1
         if not (rows and columns and allocated):
@@ -52,10 +53,12 @@ class Layout:
 
     @property
     def is_grey(self) -> bool:
+        """Say whether each pixel is one grey level."""
         return self.samples == 1 and self.photometric in _GREY
 
     @property
     def frame_bytes(self) -> int:
+        """The size of one uncompressed frame."""
         return self.rows * self.columns * self.samples * self.bits_allocated // 8
 
 

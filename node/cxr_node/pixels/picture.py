@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydicom.dataset import Dataset
 
+from cxr_node.pixels.orientation import Orientation
+
 # Two-dimensional, bones bright, windowed for display, square pixels, at most LONG_SIDE a side.
 type Picture = NDArray[np.uint8]
 # Integers of 8 or 16 bits, as stored.
@@ -18,9 +20,14 @@ LONG_SIDE = 1024
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SourceImage:
+    """An image as its header would have it shown, in the source's own frame."""
+
     picture: Picture
     dataset: Dataset | None = None  # None for PNG and JPEG files
     notes: tuple[str, ...] = ()  # where the header could not be taken at its word
+    orientation: Orientation = Orientation()  # noqa: RUF009 - it is frozen
+    # Why the header speaks against a frontal chest. Unless the pixels show one, nothing is sent.
+    doubt: str | None = None
 
 
 def shrink(samples: Samples, pixel_aspect: float = 1.0) -> Samples:

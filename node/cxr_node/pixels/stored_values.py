@@ -21,6 +21,7 @@ class BitField:
     signed: bool = False
 
     def read(self, words: Samples) -> Samples:
+        """Return the values that these words hold in this field."""
         width = 8 * words.itemsize
         if not self.signed:
             shifted = words >> self.shift if self.shift else words
@@ -37,6 +38,7 @@ class StoredValues:
 
 
 def stored_values(words: Samples, layout: Layout) -> StoredValues:
+    """Read the words as the header describes them, except where they refute it."""
     width = 8 * words.itemsize
     bits = min(layout.bits_stored, width)
     shift = min(layout.high_bit + 1 - layout.bits_stored, width - bits)

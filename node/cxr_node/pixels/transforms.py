@@ -1,4 +1,4 @@
-"""The Modality LUT and VOI LUT transformations of PS3.3 C.11, as functions on arrays."""
+"""The Modality, VOI and Presentation LUT transformations of PS3.3 C.11, as functions on arrays."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -17,6 +17,7 @@ _MOST_ALTERNATIVES = 8
 
 
 def modality_transform(dataset: Dataset, signed: bool, notes: list[str]) -> Transform:
+    """Return the Modality LUT or the rescale. Adds to `notes` if one is unusable."""
     for item in items(dataset, "ModalityLUTSequence")[:1]:
         if table := _table(item, signed):
             return partial(_look_up, *table)
@@ -35,13 +36,7 @@ def voi_transforms(dataset: Dataset, signed: bool) -> Iterator[Transform | None]
     """Yield the header's ways of mapping values to 0..1, best first; None for a broken one."""
     for item in items(dataset, "VOILUTSequence")[:_MOST_ALTERNATIVES]:
         table = _table(item, signed)
-        if table is None:
-            yield None
-            continue
-        first, entries = table
-        # The declared depth is often 16 whatever the entries hold.
-        top = (1 << max(8, int(entries.max()).bit_length())) - 1
-        yield partial(_look_up, first, entries / top)
+        yield partial(_look_up, table[0], _as_greys(table[1])) if table else None
     function = text(dataset, "VOILUTFunction").upper()
     centres, widths = numbers(dataset, "WindowCenter"), numbers(dataset, "WindowWidth")
     for centre, width in list(zip(centres, widths, strict=False))[:_MOST_ALTERNATIVES]:
@@ -55,12 +50,33 @@ def voi_transforms(dataset: Dataset, signed: bool) -> Iterator[Transform | None]
             yield partial(ramp, centre - width / 2, centre + width / 2 - 1)
 
 
+def presentation_transform(dataset: Dataset, notes: list[str]) -> Transform | None:
+    """Return the Presentation LUT, whose entries span the whole output of the VOI (C.11.6.1)."""
+    for item in items(dataset, "PresentationLUTSequence")[:1]:
+        if (table := _table(item, signed=False)) and runs_one_way(table[1]):
+            greys = _as_greys(table[1])
+            return partial(np.interp, xp=np.linspace(0, 1, len(greys)), fp=greys)
+        notes.append("Presentation LUT is unusable, and was ignored")
+    return None
+
+
+def runs_one_way(levels: Levels) -> bool:
+    """Say whether levels rise or fall. A table that is read at the wrong width jumps about."""
+    return bool(0 < np.abs(np.diff(levels)).sum() <= 2 * np.ptp(levels))
+
+
 def ramp(black: float, white: float, values: Levels) -> Levels:
+    """Map values linearly to 0..1, clipping those beyond the two ends."""
     return np.clip((values - black) / max(white - black, 1e-12), 0, 1)
 
 
 def _sigmoid(centre: float, width: float, values: Levels) -> Levels:
     return 0.5 + 0.5 * np.tanh(2 * (values - centre) / width)  # C.11.2.1.3.1, with no overflow
+
+
+def _as_greys(entries: Levels) -> Levels:
+    """Scale a table by its values, since the declared depth is often 16 whatever they are."""
+    return entries / ((1 << max(8, int(entries.max()).bit_length())) - 1)
 
 
 def _look_up(first: int, entries: Levels, values: Levels) -> Levels:

@@ -31,10 +31,12 @@ _ISSUERS = {
 
 
 def verbatim(source: Dataset, keyword: str) -> bytes:
+    """Return a value's own bytes, less their padding."""
     return encoded(source, keyword).rstrip(b" \0")
 
 
 def inherited(source: Dataset) -> dict[str, Value]:
+    """Return the attributes that file a result with its source. Raises Unreadable."""
     if not text(source, "StudyInstanceUID"):
         raise Unreadable("no Study Instance UID to file a result under")
     values: dict[str, Value] = {k: verbatim(source, k) for k in (*_IDENTITY, "IssuerOfPatientID")}

@@ -8,6 +8,7 @@ from pydicom.dataset import Dataset
 from cxr_node.dicom.header import read_dataset
 from cxr_node.dicom.selection import select
 from cxr_node.errors import Declined, NotForUs
+from cxr_node.pixels import open_image
 from cxr_node.results import ResultKind, build_not_analysed, build_result
 from tests.pixels.pictures import picture_of
 from tests.support.radiographs import chest_pixels, file_bytes, radiograph
@@ -22,10 +23,14 @@ def selected(**attributes):
     return select(read_dataset(file_bytes(source), pixels=False))
 
 
-def coded(meaning):
+def sequence(**attributes):
     item = Dataset()
-    item.CodeMeaning = meaning
+    item.update(attributes)
     return [item]
+
+
+def coded(meaning):
+    return sequence(CodeMeaning=meaning)
 
 
 @pytest.mark.parametrize(
@@ -66,6 +71,21 @@ def coded(meaning):
             "SOPClassUID": uid.MultiFrameGrayscaleWordSecondaryCaptureImageStorage,
         },
         {"PatientSpeciesDescription": "Homo sapiens"},
+        {"BodyPartExamined": "SKULL", "PerformedProcedureStepDescription": "XR CHEST 1 VIEW"},
+        {"BodyPartExamined": "SKULL", "ProcedureCodeSequence": coded("Thorax")},
+        {"BodyPartExamined": "HAND", "ProcedureCodeSequence": sequence(CodeValue="71045")},
+        {
+            "BodyPartExamined": "TSPINE",
+            "RequestAttributesSequence": sequence(ScheduledProtocolCodeSequence=coded("CXR")),
+        },
+        {"SeriesDescription": "CHEST LAT DECUB"},
+        {"ViewPosition": "LL", "ProtocolName": "Tórax decúbito lateral"},
+        {"ViewCodeSequence": coded("right lateral decubitus")},
+        {"SeriesDescription": "Chest PA + bone suppression"},
+        {"SeriesDescription": "Chest for tube and line placement", "ImageType": "DERIVED"},
+        {"SeriesDescription": "Chest PA no bone suppression", "ImageType": "DERIVED"},
+        {"ImageComments": "soft tissue swelling", "ImageType": ["DERIVED", "PRIMARY"]},
+        {"StudyDescription": "Chest with bone suppression", "ImageType": "DERIVED"},
     ],
     ids=str,
 )
@@ -83,7 +103,11 @@ def test_what_may_be_a_frontal_chest_goes_on_to_the_pixels(attributes):
         ({"SOPClassUID": CAPTURE, "ImageType": ["DERIVED", "SECONDARY", "SCREEN SAVE"]}, "screen"),
         ({"SOPClassUID": CAPTURE, "ConversionType": "SD", "StudyDescription": "CHEST"}, "document"),
         ({"BodyPartExamined": "KNEE", "NumberOfFrames": 9}, "not a chest: knee"),
-        ({"BodyPartExamined": b"Thoracic spine"}, "spine"),
+        ({"BodyPartExamined": b"Lumbar spine"}, "lumbar"),
+        ({"BodyPartExamined": "ABDOMEN", "ViewPosition": "LL"}, "lateral view"),
+        ({"BodyPartExamined": "ABDOMEN", "PresentationIntentType": "FOR PROCESSING"}, "abdomen"),
+        ({"BodyPartExamined": "SKULL", "ProcedureCodeSequence": coded("XR skull")}, "skull"),
+        ({"ViewPosition": "LL", "StudyDescription": "Chest PA and lateral"}, "lateral view"),
         ({"AnatomicRegionSequence": coded("Wrist joint")}, "wrist"),
         ({"SeriesDescription": "Left ankle AP"}, "ankle"),
         ({"ViewPosition": "LL", "BodyPartExamined": "CHEST"}, "lateral view"),
@@ -108,6 +132,10 @@ def test_what_is_plainly_something_else_is_not_for_us(attributes, reason):
         ({"SOPClassUID": uid.DigitalXRayImageStorageForProcessing}, "FOR PROCESSING"),
         ({"PresentationIntentType": "FOR PROCESSING"}, "FOR PROCESSING"),
         ({"NumberOfFrames": 2}, "multi-frame"),
+        ({"SeriesDescription": "Chest PA Bone-Suppressed"}, "companion"),
+        ({"SeriesDescription": "Chest AP tube and line enhancement"}, "companion"),
+        ({"SeriesDescription": "AP Tube & Line", "ImageType": "DERIVED"}, "companion"),
+        ({"DerivationDescription": "Rib suppression", "ImageType": "DERIVED"}, "companion"),
         ({"ImageType": ["DERIVED", "PRIMARY", "SOFT_TISSUE"]}, "subtraction"),
         ({"Rows": 20000, "Columns": 20000}, "over the limit"),
     ],
@@ -117,6 +145,24 @@ def test_a_chest_that_cannot_be_scored_is_declined_out_loud(attributes, reason):
     with pytest.raises(Declined, match=reason) as raised:
         selected(**attributes)
     assert not isinstance(raised.value, NotForUs)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "doubt"),
+    [
+        ({"BodyPartExamined": "ABDOMEN"}, "not a chest: abdomen"),
+        ({"BodyPartExamined": "TSPINE"}, "not a chest: tspine"),
+        ({"BodyPartExamined": b"Thoracic spine"}, "not a chest: spine"),
+        ({"ViewPosition": "LL", "StudyDescription": "Chest AP portable"}, "lateral view"),
+    ],
+    ids=str,
+)
+def test_a_label_that_is_often_wrong_is_left_to_the_pixels(attributes, doubt, tmp_path):
+    (tmp_path / "chest").write_bytes(file_bytes(radiograph(**{"ViewPosition": ..., **attributes})))
+    assert open_image(tmp_path / "chest").doubt == doubt
+    (tmp_path / "cut").write_bytes((tmp_path / "chest").read_bytes()[:5000])
+    with pytest.raises(NotForUs, match=doubt):
+        open_image(tmp_path / "cut")
 
 
 @pytest.mark.parametrize("kind", [*ResultKind, "not analysed"])
