@@ -18,7 +18,7 @@ import psutil
 from pynetdicom import evt
 
 from benchmarks.studies import Studies
-from cxr_node.network.connection import tune
+from cxr_node.network.hooks import Connection
 from cxr_node.store.tables import Case
 from tests.faults.cluster import cluster
 from tests.support.node import Site
@@ -43,7 +43,10 @@ class TimingPacs(Pacs):
     def __init__(self) -> None:
         super().__init__()
         self.arrivals: SimpleQueue[float] = SimpleQueue()
-        self.handlers = [(evt.EVT_C_STORE, self._note), (evt.EVT_CONN_OPEN, tune)]
+        self.handlers = [
+            (evt.EVT_C_STORE, self._note),
+            (evt.EVT_CONN_OPEN, lambda event: Connection(event.assoc)),  # Or it would poll.
+        ]
 
     def _note(self, _: evt.Event) -> int:
         self.arrivals.put(time.perf_counter())

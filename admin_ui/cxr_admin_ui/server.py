@@ -9,12 +9,16 @@ from contextlib import ExitStack, contextmanager
 from itertools import count
 from typing import Any
 
+from cheroot.makefile import MakeFile
+from cheroot.server import HTTPConnection
 from cheroot.ssl.builtin import BuiltinSSLAdapter
 from cheroot.wsgi import Server
 
 from cxr_admin_ui.app import create_app
 from cxr_admin_ui.site import Site
 from cxr_node.faults import SetupError
+from cxr_node.network import tls
+from cxr_node.network.pace import PacedSocket
 from cxr_node.settings import Settings, WebSettings
 from cxr_node.store import Store, users
 from cxr_node.threads import Loop
@@ -26,7 +30,19 @@ log = logging.getLogger(__name__)
 _INDEX_SECONDS = 10
 
 
+class _Connection(HTTPConnection):
+    """Drops a client that sends or reads so slowly that it would keep one of the few threads."""
+
+    def __init__(self, server: Any, sock: socket.socket, makefile: Any = MakeFile) -> None:
+        def paced_file(_: socket.socket, mode: str, size: int) -> Any:
+            return makefile(PacedSocket(sock, server.timeout), mode, size)
+
+        super().__init__(server, sock, paced_file)
+
+
 class _Server(Server):
+    ConnectionClass = _Connection
+
     def error_log(self, msg: str = "", level: int = logging.INFO, traceback: bool = False) -> None:
         """Through our logging, which keeps an exception's text out, and without every hang-up."""
         log.log(level if level >= logging.ERROR else logging.DEBUG, msg, exc_info=traceback)
@@ -41,6 +57,7 @@ class _Tls(BuiltinSSLAdapter):
 
 @contextmanager
 def serving(settings: Settings, store: Store) -> Iterator[None]:
+    """Serve the UI, the API and the probes for as long as the block runs."""
     supervisor = Supervisor(settings, store)
     site, web = Site.of(settings, store, supervisor.loop.wake), settings.web
     server = _Server(
@@ -73,7 +90,7 @@ def _indexing(site: Site) -> Loop:
 def _tls(web: WebSettings) -> _Tls:
     try:
         # The empty password makes an encrypted key an error, where OpenSSL would prompt.
-        return _Tls(
+        adapter = _Tls(
             str(web.certificate),
             str(web.private_key or web.certificate),
             None,
@@ -87,6 +104,8 @@ def _tls(web: WebSettings) -> _Tls:
             else error.strerror
         )
         raise SetupError(f"cannot use web.certificate and web.private_key: {cause}") from error
+    tls.restrict(adapter.context)
+    return adapter
 
 
 def _announce(web: WebSettings, store: Store) -> None:

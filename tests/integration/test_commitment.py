@@ -4,7 +4,8 @@ import pytest
 from pydicom import Dataset, uid
 from pynetdicom import build_role, evt
 
-from cxr_node.delivery.commitment import PUSH_MODEL, PUSH_MODEL_INSTANCE
+from cxr_node.delivery.commitment import PUSH_MODEL_INSTANCE
+from cxr_node.network.negotiation import PUSH_MODEL
 from cxr_node.receiving.listener import listening
 from cxr_node.store import retention
 from cxr_node.store.tables import AuditEntry, Delivery, DestinationHealth

@@ -12,7 +12,8 @@ from alembic.migration import MigrationContext
 from sqlalchemy import delete, text, update
 from sqlalchemy.exc import DatabaseError
 
-import cxr_node.store.admin_tables  # noqa: F401
+import cxr_node.store.admin_tables
+import cxr_node.store.refusals  # noqa: F401
 from cxr_node.faults import SetupError, Unavailable
 from cxr_node.settings import WorkerSettings
 from cxr_node.status import Status

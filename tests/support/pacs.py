@@ -1,6 +1,10 @@
-"""A receiver that notes what it is sent and can be made to misbehave, and a sender."""
+"""A receiver that notes what it is sent and can be made to misbehave, and a sender.
+
+Both are plain pynetdicom, so that a fault in the product's network code cannot cancel itself out.
+"""
 
 import hashlib
+import socket
 import threading
 from collections import defaultdict
 
@@ -9,9 +13,17 @@ from pynetdicom import AE, evt
 from pynetdicom.sop_class import Verification
 
 from cxr_node.dicom.sop_classes import RESULT_CLASSES
-from cxr_node.network.connection import tune
-from cxr_node.network.outgoing import prepare_outgoing
 from tests.support.processes import free_port, wait_until
+
+
+def _no_delay(event):
+    event.assoc.dul.socket.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+
+def _keep_responses(event):
+    """On a busy machine, pynetdicom's reactor can take a response that a sender is waiting for."""
+    take = event.assoc.dimse.get_msg
+    event.assoc.dimse.get_msg = lambda block=False: take(block) if block else (None, None)
 
 
 class Pacs:
@@ -25,7 +37,7 @@ class Pacs:
         self.attempts = 0
         self.received = []  # In order, repeats included, without pixels.
         self._digests = defaultdict(set)
-        self.handlers = [(evt.EVT_C_STORE, self._store), (evt.EVT_CONN_OPEN, tune)]
+        self.handlers = [(evt.EVT_C_STORE, self._store), (evt.EVT_CONN_OPEN, _no_delay)]
         self._ae, self._server = AE("PACS"), None
         self._ae.maximum_pdu_size = 0
         for sop_class in (Verification, *(classes or RESULT_CLASSES.values())):
@@ -98,7 +110,10 @@ def associate(
     ae.acse_timeout = ae.dimse_timeout = ae.network_timeout = 60
     for sop_class, syntax in contexts:
         ae.add_requested_context(sop_class, syntax)
-    handlers = [(evt.EVT_CONN_OPEN, prepare_outgoing)]
+    handlers = options.pop("evt_handlers", None) or [
+        (evt.EVT_CONN_OPEN, _no_delay),
+        (evt.EVT_CONN_OPEN, _keep_responses),
+    ]
     return ae.associate("127.0.0.1", port, ae_title=called, evt_handlers=handlers, **options)
 
 

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 from pynetdicom import evt
 
-from cxr_node.delivery.commitment import PUSH_MODEL
 from cxr_node.dicom.sop_classes import RESULT_CLASSES
+from cxr_node.network.negotiation import PUSH_MODEL
 from cxr_node.store import policies, reviews
 from cxr_node.store.admin_tables import JobKind, JobState, ModelJob, ModelJobEvent
 from cxr_node.store.tables import AuditEntry, Job, ValidationRecord

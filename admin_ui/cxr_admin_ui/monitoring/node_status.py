@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from cxr_admin_ui.monitoring import drift, figures
 from cxr_admin_ui.site import site
 from cxr_admin_ui.web.formats import duration, sentence
-from cxr_node.store import policies
+from cxr_node.store import policies, refusals
 from cxr_node.store.admin_tables import JobState
 from cxr_node.store.tables import Delivery, DestinationHealth, now
 from cxr_worker.jobs import model_jobs
@@ -67,6 +67,7 @@ def node_status() -> NodeStatus:
         destinations, policy = _destinations(session), policies.current(session)
         live, oldest, backfilled = backlog.analyses(session)
         last_jobs = model_jobs.latest(session, 1)
+        refused = refusals.latest(session, now() - timedelta(hours=1), 1)
     alerts = [Alert("error", f"{p.name} is failing", sentence(p.error)) for p in parts if p.error]
     undelivered = url_for("cases.index", delivery="unfinished")
     alerts += [
@@ -78,6 +79,10 @@ def node_status() -> NodeStatus:
         wait = duration((now() - oldest).total_seconds())
         link = url_for("cases.index", outcome="queued")
         alerts.append(Alert("error", "Analysis is behind", f"An image has waited {wait}.", link))
+    for each in refused:
+        if each.outcome == refusals.Outcome.REFUSED:
+            title = f"{each.caller or 'A caller'} at {each.address} was refused"
+            alerts.append(Alert("warning", title, sentence(each.reason)))
     if not settings.recipients:
         alerts.append(Alert("warning", "No destination", "Results are shown here, and not sent."))
     if failed := figures.tally(figures.last_days(site.index.facts(), 2)).failed.count:

@@ -1,6 +1,6 @@
 """The first page: is it working, and does anything need me?"""
 
-from datetime import date
+from datetime import date, timedelta
 
 from flask import Blueprint, render_template
 
@@ -9,8 +9,8 @@ from cxr_admin_ui.monitoring import charts, figures
 from cxr_admin_ui.monitoring.node_status import node_status
 from cxr_admin_ui.site import site
 from cxr_admin_ui.web.access import for_viewers
-from cxr_node.store import policies
-from cxr_node.store.tables import Policy
+from cxr_node.store import policies, refusals
+from cxr_node.store.tables import Policy, now
 
 blueprint = Blueprint("overview", __name__)
 
@@ -30,6 +30,7 @@ def index() -> str:
     with site.db.read() as session:
         waiting = case_list.listing(session, site.index, unreviewed)
         flagged = case_list.cases_of(session, waiting.first(6))
+        refused = refusals.latest(session, now() - timedelta(days=7), 8)
     return render_template(
         "overview.html",
         status=node_status(),
@@ -38,6 +39,7 @@ def index() -> str:
         time_to_result=figures.time_to_result(today),
         volume=volume_chart(figures.over_time(month, 30), width=680, height=230),
         flagged=flagged,
+        refused=refused,
         to_review=unreviewed.as_arguments(),
         unreviewed=len(waiting),
         listener=site.settings.listener,

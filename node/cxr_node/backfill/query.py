@@ -1,12 +1,12 @@
 """C-FIND and C-MOVE in the Study Root model, a level at a time, as every provider allows."""
 
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import date
 
 from pydicom import Dataset
 from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
-from pynetdicom import _config
 from pynetdicom.association import Association
 from pynetdicom.status import code_to_category
 
@@ -19,25 +19,31 @@ from cxr_node.network.outgoing import Caller
 from cxr_node.settings.backfill import BackfillSettings
 from cxr_node.settings.destinations import DicomPeer
 
-_config.LOG_REQUEST_IDENTIFIERS = _config.LOG_RESPONSE_IDENTIFIERS = False
-
 _FIND = UID("1.2.840.10008.5.1.4.1.2.2.1")
 _MOVE = UID("1.2.840.10008.5.1.4.1.2.2.2")
 _MOVE_DESTINATION_UNKNOWN = 0xA801
 _MODALITIES = ("CR", "DX")
+_WHOLE_DAY = (0, 24 * 3600)
+# A PACS that ignores Study Time, or fails every search, would be asked about every second.
+_MOST_CAPPED_SECONDS = 4
+_ROUND_NUMBER = 50  # Some cap a list and still report success. A round length gives them away.
 
 Responses = Iterator[tuple[Dataset, Dataset | None]]
 
 
 @dataclass(frozen=True, repr=False)
 class Day:
+    """The studies of one date."""
+
     studies: list[Dataset]
     trouble: str | None  # Why the list may be cut short.
 
 
 class Pacs:
+    """The archive that a backfill queries."""
+
     def __init__(self, peer: DicomPeer, settings: BackfillSettings) -> None:
-        self._title = settings.ae_title
+        self._title, self._timeout = settings.ae_title, settings.timeout_seconds
         ae = application_entity(self._title, peer.timeout_seconds)
         ae.dimse_timeout = ae.network_timeout = settings.timeout_seconds
         for model in (_FIND, _MOVE):
@@ -45,6 +51,7 @@ class Pacs:
         self._caller = Caller(ae, peer)
 
     def studies_on(self, day: date, description: str) -> Day:
+        """List a day's radiography studies."""
         found: dict[str, Dataset] = {}
         trouble = None
         for modality in _MODALITIES:  # A list of values would be an extension of the standard.
@@ -52,12 +59,37 @@ class Pacs:
             query.StudyInstanceUID, query.StudyDescription = "", description
             if not description.isascii():
                 query.SpecificCharacterSet = "ISO_IR 192"
-            studies, status = self._find(query)
-            found |= {text(study, "StudyInstanceUID"): study for study in studies}
-            if status:
-                trouble = f"the search ended with status 0x{status:04X}, as when a limit is reached"
+            studies, shortfall = self._all_studies(query)
+            found, trouble = found | studies, trouble or shortfall
         found.pop("", None)  # In a query, an empty UID would stand for every study.
         return Day(list(found.values()), trouble)
+
+    def _all_studies(self, query: Dataset) -> tuple[dict[str, Dataset], str | None]:
+        """Ask about the day, and about both halves of any span for which the list is capped."""
+        whole, capped = self._studies(query)
+        found: dict[str, Dataset] = {}
+        spans = _halves(*_WHOLE_DAY) if capped or _is_round(len(whole)) else []
+        dead_ends: list[int] = []
+        while spans and len(dead_ends) < _MOST_CAPPED_SECONDS:
+            start, end = spans.pop()
+            query.StudyTime = f"{_time(start)}-{_time(end)}"
+            studies, status = self._studies(query)
+            found |= studies
+            if status or _is_round(len(studies)):
+                if end - start > 1:
+                    spans += _halves(start, end)
+                else:
+                    dead_ends.append(status)
+        trouble = None
+        if status := max(dead_ends, default=0) or (capped if spans else 0):
+            trouble = f"even a search of one second ended with status 0x{status:04X}"
+        elif capped and whole.keys() - found.keys():
+            trouble = "the PACS caps its list, and a search by Study Time misses some studies"
+        return whole | found, trouble
+
+    def _studies(self, query: Dataset) -> tuple[dict[str, Dataset], int]:
+        studies, status = self._find(query)
+        return {text(study, "StudyInstanceUID"): study for study in studies}, status
 
     def chest_series(self, study: Dataset) -> list[str]:
         """Those that the listener would not turn away for what the PACS says of them."""
@@ -84,6 +116,7 @@ class Pacs:
         return int(last.get("NumberOfCompletedSuboperations") or 0)
 
     def hang_up(self) -> None:
+        """Release the association. The next request opens another."""
         self._caller.release()
 
     def _find(self, query: Dataset) -> tuple[list[Dataset], int]:
@@ -97,14 +130,37 @@ class Pacs:
         association = self._caller.association()
         if all(context.abstract_syntax != model for context in association.accepted_contexts):
             raise SetupError(f"the PACS does not offer {self._title} the {model.name}")
+        responses, deadline = [], time.monotonic() + self._timeout
         try:
-            responses = list(request(association))
+            for response in request(association):
+                responses.append(response)
+                if time.monotonic() > deadline and _is_pending(response[0]):
+                    association.abort()
+                    raise Unavailable(f"the PACS did not finish answering in {self._timeout:g} s")
         except RuntimeError as error:
             raise Unavailable("the PACS closed the association") from error
-        status = responses[-1][0].get("Status") if responses else None
-        if status is None or code_to_category(status) == "Pending":
+        if not responses or "Status" not in responses[-1][0] or _is_pending(responses[-1][0]):
             raise Unavailable(f"the PACS did not answer; may {self._title} query and retrieve?")
         return responses
+
+
+def _is_pending(response: Dataset) -> bool:
+    return "Status" in response and code_to_category(response.Status) == "Pending"
+
+
+def _is_round(count: int) -> bool:
+    return count > 0 and count % _ROUND_NUMBER == 0
+
+
+def _halves(start: int, end: int) -> list[tuple[int, int]]:
+    """They share their boundary, so that no fraction of a second falls between them."""
+    middle = (start + end) // 2
+    return [(start, middle), (middle, end)]
+
+
+def _time(second: int) -> str:
+    """A bound of a range of times. At either end of the day the range is left open."""
+    return "" if second in _WHOLE_DAY else time.strftime("%H%M%S", time.gmtime(second))
 
 
 def _identifier(level: str, **keys: str) -> Dataset:

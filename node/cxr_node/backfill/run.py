@@ -28,6 +28,8 @@ _ARRIVAL_SECONDS = 60
 
 @dataclass(frozen=True)
 class Request:
+    """What a run is asked to fetch."""
+
     first: date
     last: date
     description: str = ""  # A pattern for Study Description, which the PACS matches.
@@ -38,6 +40,8 @@ class Request:
 
 @dataclass
 class Tally:
+    """What a run has done, in studies unless a name says otherwise."""
+
     fetched: int = 0
     images: int = 0
     done_before: int = 0
@@ -47,6 +51,7 @@ class Tally:
 
 
 def source_named(settings: Settings, name: str | None) -> DicomPeer:
+    """The archive to query: the destination of this name, or else the only choice."""
     if name is None and settings.backfill.source:
         return settings.backfill.source
     found = [each for each in settings.destinations if name in (None, each.name)]
@@ -57,6 +62,8 @@ def source_named(settings: Settings, name: str | None) -> DicomPeer:
 
 
 class Backfill:
+    """One run. Its `tally` can be read even after it fails."""
+
     def __init__(
         self, settings: Settings, store: Store, source: DicomPeer, request: Request
     ) -> None:
@@ -67,6 +74,7 @@ class Backfill:
         self.tally = Tally()
 
     def run(self, actor: str, progress: Callable[[int, int], None]) -> None:
+        """Go through the days, calling `progress` with how many are done and how many there are."""
         request = self._request
         days = (request.last - request.first).days + 1
         with self._store.db.write() as session:

@@ -26,7 +26,6 @@ from cxr_node.threads import backoff
 
 log = logging.getLogger(__name__)
 
-PUSH_MODEL = UID("1.2.840.10008.1.20.1")
 PUSH_MODEL_INSTANCE = UID("1.2.840.10008.1.20.1.1")
 REQUEST_ACTION = 1
 _LONGEST_RETRY_SECONDS = 3600
@@ -45,6 +44,7 @@ def begin(delivery: Delivery, seconds: float) -> str:
 
 
 def request(transaction_uid: str, result: Result) -> Dataset:
+    """The Action Information that asks for commitment of one result."""
     action, item = Dataset(), Dataset()
     item.ReferencedSOPClassUID = result.sop_class_uid
     item.ReferencedSOPInstanceUID = result.sop_instance_uid

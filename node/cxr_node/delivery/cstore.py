@@ -8,7 +8,7 @@ from typing import Any
 from pydicom import Dataset
 from pydicom.filereader import read_file_meta_info
 from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
-from pynetdicom import _config, evt
+from pynetdicom import evt
 from pynetdicom.dimse_messages import N_EVENT_REPORT_RSP
 from pynetdicom.status import code_to_category
 
@@ -18,17 +18,18 @@ from cxr_node.delivery.sender import Parcel, Rejected
 from cxr_node.dicom.sop_classes import RESULT_CLASSES
 from cxr_node.faults import Unavailable
 from cxr_node.network.connection import application_entity
+from cxr_node.network.negotiation import PUSH_MODEL
 from cxr_node.network.outgoing import Caller
-from cxr_node.network.statuses import StoreStatus, is_passing
+from cxr_node.network.statuses import StoreStatus, is_transient
 from cxr_node.settings import Destination
-
-_config.STORE_SEND_CHUNKED_DATASET = True  # A path is then sent as the very bytes that it holds.
 
 ReportHandler = Callable[[evt.Event], Any]
 _PROMPT_REPORT_SECONDS = 1
 
 
 class StoreSender:
+    """A Sender for a PACS, which can also ask it for Storage Commitment."""
+
     def __init__(
         self, destination: Destination, calling_title: str, on_report: ReportHandler | None = None
     ) -> None:
@@ -40,16 +41,18 @@ class StoreSender:
             ae.add_requested_context(sop_class, ImplicitVRLittleEndian)
         handlers: list[Any] = []
         if destination.commitment:
-            ae.add_requested_context(commitment.PUSH_MODEL, ImplicitVRLittleEndian)
+            ae.add_requested_context(PUSH_MODEL, ImplicitVRLittleEndian)
             if on_report:
                 handlers = [(evt.EVT_N_EVENT_REPORT, on_report), (evt.EVT_DIMSE_SENT, self._sent)]
         self._reported, self._reports_promptly = threading.Event(), True
         self._caller = Caller(ae, destination, handlers)
 
     def connect(self) -> None:
+        """Open an association unless one is open."""
         self._caller.association()
 
     def check(self) -> str:
+        """Say which results the PACS accepts."""
         classes = self._accepted_classes()
         accepted = [kind for kind, sop_class in RESULT_CLASSES.items() if sop_class in classes]
         summary = f"accepts {', '.join(accepted) or 'no result'}"
@@ -61,6 +64,7 @@ class StoreSender:
         return f"{summary}, and offers Storage Commitment"
 
     def send(self, parcel: Parcel) -> None:
+        """Store one result."""
         file = parcel.content
         if not isinstance(file, Path):
             raise Rejected("the message was meant for another kind of destination of this name")
@@ -82,13 +86,14 @@ class StoreSender:
         _check(answer)
 
     def request_commitment(self, action: Dataset) -> None:
+        """Send the N-ACTION. The report comes later, to `on_report` or to the listener."""
         self._require_commitment()
         self._reported.clear()
         try:
             answer, _ = self._caller.association().send_n_action(
                 action,
                 commitment.REQUEST_ACTION,
-                commitment.PUSH_MODEL,
+                PUSH_MODEL,
                 commitment.PUSH_MODEL_INSTANCE,
             )
         except RuntimeError as error:
@@ -103,6 +108,7 @@ class StoreSender:
             self._reports_promptly = self._reported.wait(_PROMPT_REPORT_SECONDS)
 
     def close(self) -> None:
+        """Release the association."""
         self._caller.release()
 
     def _sent(self, event: evt.Event) -> None:
@@ -114,7 +120,7 @@ class StoreSender:
         return {context.abstract_syntax for context in self._caller.association().accepted_contexts}
 
     def _require_commitment(self) -> None:
-        if commitment.PUSH_MODEL not in self._accepted_classes():
+        if PUSH_MODEL not in self._accepted_classes():
             raise Rejected("does not offer Storage Commitment")
 
 
@@ -129,4 +135,6 @@ def _check(answer: Dataset) -> None:
     ):
         return
     # The peer's Error Comment is left out, as it may quote the patient.
-    raise (Unavailable if is_passing(status) else Rejected)(f"answered with status 0x{status:04X}")
+    raise (Unavailable if is_transient(status) else Rejected)(
+        f"answered with status 0x{status:04X}"
+    )

@@ -14,14 +14,19 @@ class Rejected(Exception):
 
 @dataclass(frozen=True, repr=False)
 class Parcel:
+    """One result or message, as it is to be sent."""
+
     uid: str
     content: Path | bytes  # A DICOM file in the spool, or a message.
 
     def read(self) -> bytes:
+        """The bytes to send."""
         return self.content if isinstance(self.content, bytes) else self.content.read_bytes()
 
 
 class Sender(Protocol):
+    """A way of reaching one destination. It is for one thread."""
+
     def connect(self) -> None:
         """Be ready to send, or raise Unavailable."""
 
@@ -42,11 +47,14 @@ class LinkSender:
         self._link = Link(peer)
 
     def connect(self) -> None:
+        """Open the connection."""
         self._link.open()
 
     def close(self) -> None:
+        """Close the connection."""
         self._link.close()
 
     def check(self) -> str:
+        """Connect, which is all that can be tried without a message."""
         self.connect()
         return "accepts a connection"

@@ -9,6 +9,7 @@ from cxr_node.settings.notices import Webhook, Worklist
 def sender_for(
     recipient: Recipient, settings: Settings, on_report: ReportHandler | None = None
 ) -> Sender:
+    """Make the sender for a recipient, without connecting."""
     match recipient:
         case Destination():
             return StoreSender(recipient, settings.listener.ae_title, on_report)

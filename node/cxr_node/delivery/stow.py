@@ -1,73 +1,51 @@
 """Sending results by STOW-RS (PS3.18 10.5), one in each request."""
 
-import base64
-import sys
+import json
+import uuid
+from dataclasses import dataclass
 from http import HTTPStatus
-from io import BytesIO
 from typing import Any
+from xml.etree import ElementTree
 
-from dicomweb_client import DICOMwebClient
-from pydicom import Dataset, dcmread
-from requests import Response, Session
+from pydicom.tag import Tag
 
 from cxr_node.delivery.sender import Parcel, Rejected
 from cxr_node.delivery.web import Answer, WebSender
-from cxr_node.dicom.attributes import items, text, word
 from cxr_node.faults import Unavailable
-from cxr_node.network.statuses import StoreStatus, is_passing
+from cxr_node.network.proxy import basic_credentials
+from cxr_node.network.statuses import StoreStatus, is_transient
 from cxr_node.settings import DicomWeb
 
 _ACCEPT = "application/dicom+json, application/dicom+xml;q=0.5"
 _ALREADY_STORED = (StoreStatus.DUPLICATE_INSTANCE, 45070)  # The second is Azure's code for it.
-
-
-class _Session(Session):
-    """Takes dicomweb-client's request to our own transport, which has a deadline and no proxy."""
-
-    def __init__(self, sender: StowSender) -> None:
-        super().__init__()
-        self._sender = sender
-        self.answer: Answer | None = None
-
-    def post(self, url: Any, data: Any = None, json: Any = None, **options: Any) -> Response:
-        headers = {"Content-Type": options["headers"]["Content-Type"]}
-        self.answer = self._sender.studies("POST", headers, data)
-        # Called a success, since the client would raise on a 409 without reading its reasons.
-        response = Response()
-        # PS3.18 F.2 puts results in an array, and servers differ on whether that goes for one.
-        body = self.answer.body.strip().removeprefix(b"[").removesuffix(b"]")
-        response.status_code, response.raw = HTTPStatus.OK, BytesIO(body)
-        response.headers["Content-Type"] = self.answer.media_type
-        return response
+_STORED, _FAILED, _OTHER_FAILURES = "00081199", "00081198", "0008119A"
+_INSTANCE_UID, _FAILURE_REASON = "00081155", "00081197"
 
 
 class StowSender(WebSender):
+    """A Sender for a DICOMweb archive."""
+
     def __init__(self, service: DicomWeb) -> None:
         super().__init__(service)
-        self._service, self._session = service, _Session(self)
-        url = f"{service.parts.scheme}://{service.address}"  # The path may hold a key.
-        self._client = DICOMwebClient(url, self._session, chunk_size=sys.maxsize)
-        self._client.set_http_retry_params(retry=False)  # Retrying is the outbox's job.
+        self._service = service
 
     def send(self, parcel: Parcel) -> None:
-        result, self._session.answer = dcmread(BytesIO(parcel.read())), None
-        try:
-            report = self._client.store_instances([result])
-        except ValueError, TypeError, AttributeError, KeyError, SyntaxError:
-            if self._session.answer is None:
-                raise
-            report = Dataset()  # The answer is not the JSON or XML that it claims to be.
-        assert self._session.answer
-        _check(self._session.answer, report, parcel.uid)
+        """Store one result, as the very bytes that the spool holds."""
+        boundary = uuid.uuid4().hex
+        opening = f"--{boundary}\r\nContent-Type: application/dicom\r\n\r\n".encode()
+        body = b"".join([opening, parcel.read(), f"\r\n--{boundary}--\r\n".encode()])
+        kind = f'multipart/related; type="application/dicom"; boundary={boundary}'
+        _check(self._studies("POST", {"Content-Type": kind}, body), parcel.uid)
 
     def check(self) -> str:
-        answer = self.studies("GET", {}, query="?StudyInstanceUID=2.25.0")
+        """Search for a study that cannot exist, which tries the address and the credentials."""
+        answer = self._studies("GET", {}, query="?StudyInstanceUID=2.25.0")
         if answer.status in (HTTPStatus.FORBIDDEN, HTTPStatus.METHOD_NOT_ALLOWED):
             return "answers, but allows no search, so only a result can show that it stores"
         answer.raise_unless_success()
         return "answers a search"
 
-    def studies(
+    def _studies(
         self, method: str, headers: dict[str, str], body: bytes | None = None, query: str = ""
     ) -> Answer:
         target = f"{self._service.parts.path.rstrip('/')}/studies{query}"
@@ -82,22 +60,69 @@ class StowSender(WebSender):
                 raise Unavailable("the token must be one line of ASCII")
             return {"Authorization": f"Bearer {token}"}
         if service.password:
-            pair = f"{service.username}:{service.password.reveal()}".encode()
-            return {"Authorization": f"Basic {base64.b64encode(pair).decode()}"}
+            return {"Authorization": basic_credentials(service.username, service.password)}
         return {}
 
 
-def _check(answer: Answer, report: Dataset, uid: str) -> None:
-    """A 2xx alone proves nothing: 202 covers failures, and a proxy's sign-in page is a 200."""
-    for failure in items(report, "FailedSOPSequence"):
-        reason = word(failure, "FailureReason")
+@dataclass(frozen=True)
+class _Report:
+    """The Store Instances Response (PS3.18 Annex I)."""
+
+    stored: list[str]
+    failures: list[int]
+
+
+def _check(answer: Answer, uid: str) -> None:
+    """A 2xx alone proves nothing: 202 covers failures, and a gateway's sign-in page is a 200."""
+    report = _report_in(answer.body)
+    for reason in report.failures if report else ():
         if reason in _ALREADY_STORED:
             return
-        raise (Unavailable if is_passing(reason) else Rejected)(
+        raise (Unavailable if is_transient(reason) else Rejected)(
             f"did not store it: reason 0x{reason:04X}"
         )
     answer.raise_unless_success()
-    stored = items(report, "ReferencedSOPSequence")
-    listed = any(text(each, "ReferencedSOPInstanceUID") == uid for each in stored)
-    if not listed and (answer.body or answer.status == HTTPStatus.ACCEPTED):
+    # Any status but 202 says that all was stored, so a report that lists nothing is enough.
+    if not report or (
+        uid not in report.stored and (report.stored or answer.status == HTTPStatus.ACCEPTED)
+    ):
         raise Rejected(f"answered with HTTP {answer.status}, but did not list it as stored")
+
+
+def _report_in(body: bytes) -> _Report | None:
+    """Go by the content, since servers label it in many ways. None if it is something else."""
+    body = body.strip() or b"{}"
+    try:
+        try:
+            model = json.loads(body)
+        except ValueError:
+            root = ElementTree.fromstring(body)
+            if root.tag.rpartition("}")[2] != "NativeDicomModel":
+                return None
+            model = _as_json(root)
+        # PS3.18 F.2 puts results in an array, and servers differ on whether that goes for one.
+        (dataset,) = model if isinstance(model, list) else [model]
+        if not all(len(tag) == 8 and int(tag, 16) for tag in dataset):
+            return None
+        stored = [_values(item, _INSTANCE_UID) for item in _values(dataset, _STORED)]
+        failed = _values(dataset, _FAILED) + _values(dataset, _OTHER_FAILURES)
+        return _Report(
+            [uid.strip() for uids in stored for uid in uids],
+            [int(next(iter(_values(item, _FAILURE_REASON)), 0)) for item in failed],
+        )
+    except ValueError, TypeError, AttributeError, LookupError, SyntaxError, RecursionError:
+        return None
+
+
+def _values(dataset: Any, tag: str) -> list[Any]:
+    return list((dataset.get(tag) or dataset.get(tag.lower()) or {}).get("Value") or [])
+
+
+def _as_json(dataset: ElementTree.Element) -> dict[str, Any]:
+    """Turn the Native DICOM Model (PS3.19 A.1), in any namespace or none, into the JSON one."""
+    model = {}
+    for attribute in dataset.iterfind("{*}DicomAttribute"):
+        tag = attribute.get("tag") or f"{Tag(attribute.attrib['keyword']):08X}"
+        values: list[Any] = [value.text or "" for value in attribute.iterfind("{*}Value")]
+        model[tag] = {"Value": values + [_as_json(each) for each in attribute.iterfind("{*}Item")]}
+    return model

@@ -1,4 +1,4 @@
-"""One HTTP request over a Link. It knows nothing of proxies, redirects or cookies, on purpose."""
+"""One HTTP request over a Link. It knows nothing of redirects or cookies, on purpose."""
 
 import http.client
 from collections.abc import Mapping
@@ -9,6 +9,7 @@ from http import HTTPStatus
 from cxr_node.delivery.sender import LinkSender, Rejected
 from cxr_node.dicom.equipment import PRODUCT
 from cxr_node.faults import Unavailable
+from cxr_node.network.proxy import proxy_headers
 from cxr_node.settings.destinations import WebAddress
 
 _LONGEST_ANSWER = 1 << 20
@@ -24,8 +25,9 @@ _REJECTIONS = (
 
 @dataclass(frozen=True)
 class Answer:
+    """An HTTP response, with at most the first MiB of its body."""
+
     status: int
-    media_type: str
     body: bytes = field(repr=False)
 
     def raise_unless_success(self) -> None:
@@ -38,13 +40,26 @@ class Answer:
 
 
 class WebSender(LinkSender):
+    """What the senders that speak HTTP share."""
+
     def __init__(self, peer: WebAddress) -> None:
         super().__init__(peer)
         self._host = peer.parts.netloc
+        # For HTTPS the Link makes a tunnel, and the proxy sees nothing of the request.
+        self._forwarder = None if peer.encryption else peer.proxy
+
+    def check(self) -> str:
+        """Connect, which is all that can be tried without a message."""
+        outcome = super().check()
+        return f"its proxy {outcome}" if self._forwarder else outcome
 
     def request(
         self, method: str, target: str, headers: Mapping[str, str], body: bytes | None = None
     ) -> Answer:
+        """Make one request, and return the answer whatever its status."""
+        if self._forwarder:
+            target = f"http://{self._host}{target}"
+            headers = {**headers, **proxy_headers(self._forwarder)}
         client = http.client.HTTPConnection(self._host)
         client.auto_open = False  # Its own connection would be without TLS.
         with self._link.exchange() as client.sock:
@@ -55,6 +70,6 @@ class WebSender(LinkSender):
             try:
                 with client.getresponse() as answer:
                     content = answer.read(_LONGEST_ANSWER)
-                    return Answer(answer.status, answer.headers.get_content_type(), content)
+                    return Answer(answer.status, content)
             except http.client.HTTPException as error:
                 raise ConnectionError from error

@@ -15,6 +15,7 @@ from cxr_node.settings.notices import Webhook, signing_key
 
 
 def event(webhook: Webhook, flag: Flag, event_id: str) -> bytes:
+    """The JSON body that announces a flagged study."""
     header, verdict = flag.header, flag.verdict
     data = {
         "case_id": flag.case_id,
@@ -38,12 +39,15 @@ def event(webhook: Webhook, flag: Flag, event_id: str) -> bytes:
 
 
 class WebhookSender(WebSender):
+    """A Sender that posts signed JSON."""
+
     def __init__(self, webhook: Webhook) -> None:
         super().__init__(webhook)
         self._secret, url = webhook.secret, webhook.parts
         self._target = (url.path or "/") + (f"?{url.query}" if url.query else "")
 
     def send(self, parcel: Parcel) -> None:
+        """Post one event."""
         # Each attempt is signed with its own time, so that a receiver can refuse a replay.
         body, sent_at = parcel.read(), str(int(time.time()))
         signed = f"{parcel.uid}.{sent_at}.".encode() + body
@@ -57,5 +61,6 @@ class WebhookSender(WebSender):
         self.request("POST", self._target, headers, body).raise_unless_success()
 
     def check(self) -> str:
+        """Check the secret, and connect."""
         signing_key(self._secret)
         return super().check()

@@ -6,9 +6,7 @@ from typing import Any
 
 import xxhash
 from pynetdicom.association import Association
-from pynetdicom.dimse import DIMSEServiceProvider
 from pynetdicom.dimse_messages import DIMSEMessage
-from pynetdicom.pdu_primitives import P_DATA
 
 from cxr_node.dicom.encoding import file_start
 from cxr_node.dicom.limits import MAX_OBJECT_BYTES
@@ -16,7 +14,6 @@ from cxr_node.dicom.sop_classes import IMAGE_CLASSES
 from cxr_node.store.spool import Spool, SpoolFile
 
 _HEAD_BYTES = 1 << 18  # Enough of an object that is not kept to list it.
-_LARGEST_COMMAND = 1 << 16
 
 
 class IncomingObject(BytesIO):
@@ -38,9 +35,11 @@ class IncomingObject(BytesIO):
 
     @property
     def content_hash(self) -> str:
+        """The hash of the data set's bytes so far."""
         return self._hash.hexdigest()
 
     def write(self, data: Any, /) -> int:
+        """Take the next fragment. A failure of the spool is kept in `error`."""
         try:
             if self._message is not None:
                 message, self._message = self._message, None
@@ -60,6 +59,7 @@ class IncomingObject(BytesIO):
         return len(data)
 
     def discard(self) -> None:
+        """Remove the spool file, if there is one."""
         file, self.file = self.file, None
         if file:
             file.discard()
@@ -78,23 +78,3 @@ class IncomingObject(BytesIO):
         if command.AffectedSOPClassUID in IMAGE_CLASSES:
             self.file = self._spool.create()
             self.file.write(self.preamble)
-
-
-class StreamingProvider(DIMSEServiceProvider):
-    """Gives each message an IncomingObject to write its data set to."""
-
-    def __init__(self, association: Association, spool: Spool) -> None:
-        super().__init__(association)
-        self._spool = spool
-
-    def receive_primitive(self, primitive: P_DATA) -> None:
-        if self.message is None:
-            self.message = DIMSEMessage()
-            self.message.data_set = IncomingObject(self.message, self.assoc, self._spool)
-        if self.message.encoded_command_set.tell() > _LARGEST_COMMAND:
-            raise ValueError("command set is too large")
-        super().receive_primitive(primitive)
-
-    def discard_unfinished(self) -> None:
-        if self.message and isinstance(self.message.data_set, IncomingObject):
-            self.message.data_set.discard()

@@ -1,13 +1,11 @@
 """Accepting every storage class that a caller proposes, so that no forwarded study fails."""
 
 from collections.abc import Collection, Iterator
-from copy import copy
 from functools import lru_cache
 from typing import Any
 
 from pydicom.uid import UID
 from pynetdicom import build_context, evt
-from pynetdicom.pdu import A_ASSOCIATE_RQ
 from pynetdicom.pdu_primitives import SOPClassCommonExtendedNegotiation
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.service_class import (
@@ -18,8 +16,9 @@ from pynetdicom.service_class import (
 )
 from pynetdicom.sop_class import uid_to_service_class
 
-from cxr_node.delivery.commitment import PUSH_MODEL
 from cxr_node.dicom.sop_classes import TRANSFER_SYNTAXES
+
+PUSH_MODEL = UID("1.2.840.10008.1.20.1")  # Of Storage Commitment.
 
 # pynetdicom gives the bare ServiceClass for what it does not know: private and retired classes.
 _SERVICES = (
@@ -29,32 +28,8 @@ _SERVICES = (
     ServiceClass,
 )
 
-# A sender makes the same request every time, often of 128 contexts, which take 10 ms to work out.
-_REMEMBERED_REQUESTS, _REMEMBERED_CONTEXTS = 32, 1024
-_LARGEST_REMEMBERED, _MOST_SYNTAXES = 1 << 15, 64  # So that no caller can fill memory with them.
-_REQUEST_RECEIVED = "Evt6"  # PS3.8 9.2.2
-
-
-def remember_requests(event: evt.Event) -> None:
-    """Handle EVT_CONN_OPEN. Only parsing is spared: every request is judged afresh."""
-    dul: Any = event.assoc.dul
-    decode = dul._decode_pdu
-
-    def decode_or_recall(data: bytearray) -> Any:
-        if data[0] == 0x01 and len(data) <= _LARGEST_REMEMBERED:
-            return _request(bytes(data)), _REQUEST_RECEIVED
-        return decode(data)
-
-    dul._decode_pdu = decode_or_recall
-
-
-@lru_cache(_REMEMBERED_REQUESTS)
-def _request(data: bytes) -> A_ASSOCIATE_RQ:
-    request: Any = A_ASSOCIATE_RQ()
-    request.decode(data)
-    primitive = request.to_primitive()
-    request.to_primitive = lambda: copy(primitive)
-    return request  # type: ignore[no-any-return]
+# A sender proposes the same contexts every time. The bounds keep a caller from filling memory.
+_REMEMBERED_CONTEXTS, _MOST_SYNTAXES = 1024, 64
 
 
 def _proposed(event: evt.Event) -> Iterator[tuple[UID, PresentationContext]]:

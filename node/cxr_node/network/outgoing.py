@@ -1,67 +1,34 @@
 """Opening DICOM associations, with or without TLS."""
 
 import ssl
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 from pynetdicom import AE, evt
 from pynetdicom.association import Association
-from pynetdicom.dimse import DIMSEServiceProvider
-from pynetdicom.service_class_n import StorageCommitmentServiceClass
 
 from cxr_node.faults import Unavailable
-from cxr_node.network import tls
-from cxr_node.network.connection import MAX_PDU_BYTES, tune
+from cxr_node.network import hooks, tls
+from cxr_node.network.pdus import MAX_PDU_BYTES
 from cxr_node.settings.destinations import DicomPeer
 
 
-class _ResponsesOnly(DIMSEServiceProvider):
-    """Keeps pynetdicom's reactor off the queue, where under load it can swallow a response."""
-
-    def __init__(self, association: Association) -> None:
-        super().__init__(association)
-        self._sending = threading.Lock()
-
-    def get_msg(self, block: bool = False) -> Any:
-        return super().get_msg(block) if block else (None, None)
-
-    def send_msg(self, primitive: Any, context_id: int) -> None:
-        with self._sending:  # Else the answer to a report could land in the middle of a C-STORE.
-            super().send_msg(primitive, context_id)
-
-
-def _serve_report(association: Association, request: Any, context_id: int) -> None:
-    """pynetdicom's own way resets a flag on which a C-STORE may be waiting, and so hangs it."""
-    for context in association.accepted_contexts:
-        if context.context_id == context_id:
-            StorageCommitmentServiceClass(association).SCP(request, context)
-
-
-def prepare_outgoing(event: evt.Event) -> None:
-    tune(event)
-    association: Any = event.assoc
-    association.dimse = _ResponsesOnly(association)
-    association._serve_request = partial(_serve_report, association)
-
-
-class _Witness(ssl.SSLSocket):
+class _ErrorKeepingSocket(ssl.SSLSocket):
     """Keeps the cause of a TLS failure, which pynetdicom only logs."""
 
     failure: ssl.SSLError | None = None
 
     def do_handshake(self, block: bool = False) -> None:
-        with self._watching():
+        with self._keeping_errors():
             super().do_handshake(block)
 
     def read(self, len: int = 1024, buffer: Any = None) -> bytes:
-        with self._watching():  # In TLS 1.3, a refusal of our certificate follows the handshake.
+        with self._keeping_errors():  # TLS 1.3 refuses our certificate after the handshake.
             return super().read(len, buffer)
 
     @contextmanager
-    def _watching(self) -> Iterator[None]:
+    def _keeping_errors(self) -> Iterator[None]:
         try:
             yield
         except ssl.SSLError as error:
@@ -74,12 +41,13 @@ class Caller:
 
     def __init__(self, ae: AE, peer: DicomPeer, handlers: Sequence[Any] = ()) -> None:
         self._ae, self._peer = ae, peer
-        self._handlers = [(evt.EVT_CONN_OPEN, prepare_outgoing), *handlers]
+        self._handlers = [(evt.EVT_CONN_OPEN, self._opened), *handlers]
         self._context = tls.client_context(peer.tls) if peer.tls else None
-        self._secured: _Witness | None = None
+        self._secured: _ErrorKeepingSocket | None = None
         self._association: Association | None = None
+        self._connection: hooks.Connection | None = None
         if self._context:
-            self._context.sslsocket_class = _Witness
+            self._context.sslsocket_class = _ErrorKeepingSocket
 
     def association(self) -> Association:
         """The one that is open, or else a new one."""
@@ -88,6 +56,7 @@ class Caller:
         return self._association
 
     def release(self) -> None:
+        """End the association, if one is open."""
         association, self._association = self._association, None
         if association and association.is_established:
             association.release()
@@ -96,12 +65,15 @@ class Caller:
         """All that pynetdicom asks of an SSLContext."""
         assert self._context
         secured = self._context.wrap_socket(connection, **options)
-        assert isinstance(secured, _Witness)
+        assert isinstance(secured, _ErrorKeepingSocket)
         self._secured = secured
         return secured
 
+    def _opened(self, event: evt.Event) -> None:
+        self._connection = hooks.prepare_requestor(event.assoc)
+
     def _associate(self) -> Association:
-        peer, self._secured = self._peer, None
+        peer, self._secured, self._connection = self._peer, None, None
         security: Any = (self, peer.tls.server_name or peer.host) if peer.tls else None
         try:
             association = self._ae.associate(
@@ -126,4 +98,5 @@ class Caller:
             return "accepts none of the SOP classes proposed"
         if self._secured and self._secured.failure:
             return tls.describe(self._secured.failure)
-        return f"no DICOM answer from {self._peer.address}"
+        fault = self._connection and self._connection.fault
+        return f"no DICOM answer from {self._peer.address}" + (f": it {fault}" if fault else "")

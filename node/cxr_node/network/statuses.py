@@ -12,7 +12,7 @@ class StoreStatus(IntEnum):
     CANNOT_UNDERSTAND = 0xC000
 
 
-def is_passing(status: int) -> bool:
+def is_transient(status: int) -> bool:
     """Whether a failure speaks of the peer's own state, and not of the object."""
-    passing = (StoreStatus.PROCESSING_FAILURE, StoreStatus.RESOURCE_LIMITATION)
-    return status & 0xFF00 == StoreStatus.OUT_OF_RESOURCES or status in passing
+    transient = (StoreStatus.PROCESSING_FAILURE, StoreStatus.RESOURCE_LIMITATION)
+    return status & 0xFF00 == StoreStatus.OUT_OF_RESOURCES or status in transient

@@ -1,4 +1,4 @@
-"""TLS 1.2 or later, with Python's choice of ciphers, for every protocol that the node speaks."""
+"""TLS 1.2 or later, with forward secrecy, for every protocol that the node speaks."""
 
 import socket
 import ssl
@@ -10,8 +10,21 @@ from typing import Any
 from cxr_node.faults import SetupError
 from cxr_node.settings.tls import ClientTls, Identity, ServerTls
 
+# For TLS 1.2. Python's default is whatever it was built with, which on Debian allows static RSA.
+_CIPHERS = (
+    "@SECLEVEL=2:ECDHE+AESGCM:ECDHE+CHACHA20:DHE+AESGCM:ECDHE+AES:DHE+AES"
+    ":!aNULL:!aDSS:!PSK:!SHA1:!AESCCM"
+)
+
+
+def restrict(context: ssl.SSLContext) -> None:
+    """Allow only the versions and ciphers that the node stands for."""
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    context.set_ciphers(_CIPHERS)
+
 
 def client_context(tls: ClientTls) -> ssl.SSLContext:
+    """The context for calling a peer. Raises SetupError if a file is unusable."""
     context = _context(ssl.PROTOCOL_TLS_CLIENT, tls)
     if not tls.verify:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
@@ -23,6 +36,7 @@ def client_context(tls: ClientTls) -> ssl.SSLContext:
 
 
 def server_context(tls: ServerTls) -> ssl.SSLContext:
+    """The listener's context. Raises SetupError if a file is unusable."""
     context = _context(ssl.PROTOCOL_TLS_SERVER, tls)
     context.sslsocket_class = _PeekableSocket
     # A polling client takes a ticket for a PDU, and then blocks on reading it.
@@ -33,7 +47,10 @@ def server_context(tls: ServerTls) -> ssl.SSLContext:
     return context
 
 
-def describe(error: ssl.SSLError) -> str:
+def describe(error: OSError) -> str:
+    """Why TLS failed, in words for an administrator."""
+    if isinstance(error, TimeoutError):
+        return "TLS failed: timed out"
     if isinstance(error, ssl.SSLCertVerificationError):
         return f"its certificate is not trusted: {error.verify_message}"
     reason = getattr(error, "reason", None) or "connection closed"
@@ -42,7 +59,7 @@ def describe(error: ssl.SSLError) -> str:
 
 def _context(protocol: int, identity: Identity) -> ssl.SSLContext:
     context = ssl.SSLContext(protocol)
-    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    restrict(context)
     if identity.certificate:
         # Never None, at which OpenSSL would ask for the password on the terminal.
         password = identity.key_password.reveal() if identity.key_password else ""

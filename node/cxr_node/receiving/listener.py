@@ -6,10 +6,11 @@ import ssl
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 from pydicom import Dataset
+from pydicom.uid import DeflatedExplicitVRLittleEndian
 from pynetdicom import AE, evt
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 from pynetdicom.transport import AddressInformation
@@ -17,11 +18,12 @@ from pynetdicom.transport import AddressInformation
 from cxr_node.delivery import commitment
 from cxr_node.faults import SetupError, Unavailable
 from cxr_node.network import negotiation, tls
-from cxr_node.network.connection import application_entity, tune
-from cxr_node.network.incoming import IncomingObject, StreamingProvider
+from cxr_node.network.connection import application_entity
+from cxr_node.network.incoming import IncomingObject
 from cxr_node.network.server import HANDSHAKE_SECONDS, Server
 from cxr_node.network.statuses import StoreStatus
 from cxr_node.receiving.intake import Intake
+from cxr_node.receiving.refusal_log import recording_refusals
 from cxr_node.settings import ListenerSettings, Settings
 from cxr_node.status import Status
 from cxr_node.store import Store
@@ -29,6 +31,10 @@ from cxr_node.store import Store
 log = logging.getLogger(__name__)
 
 _SHUTDOWN_SECONDS = 5
+# Reading an object's header can take as much memory as the object, once inflated. So those that
+# may be large take turns, and the listener's peak does not grow with the number of associations.
+_LARGE_OBJECT_BYTES = 64 << 20
+_large_objects = threading.Lock()
 
 
 @contextmanager
@@ -41,13 +47,8 @@ def listening(node: Settings, store: Store, wake: Callable[[], None]) -> Iterato
     ae.maximum_associations = settings.max_associations
     ae.add_supported_context(Verification)
     handlers: list[Any] = [
-        (evt.EVT_CONN_OPEN, tune),
-        (evt.EVT_CONN_OPEN, _stream_to_spool, [store]),
-        (evt.EVT_CONN_OPEN, negotiation.remember_requests),
-        (evt.EVT_CONN_CLOSE, _discard_unfinished),
         (evt.EVT_REQUESTED, negotiation.support_proposed_classes),
         (evt.EVT_SOP_COMMON, negotiation.treat_unknown_classes_as_storage),
-        (evt.EVT_REJECTED, _log_rejection, [settings]),
         (evt.EVT_C_STORE, _store, [Intake(node, store), wake]),
     ]
     if archives := [each.ae_title for each in node.destinations if each.commitment]:
@@ -59,9 +60,11 @@ def listening(node: Settings, store: Store, wake: Callable[[], None]) -> Iterato
     if settings.tls:
         ports[settings.tls.port or settings.port] = tls.server_context(settings.tls)
     with ExitStack() as stack:
+        report = stack.enter_context(recording_refusals(store.db))
         stack.callback(_finish_associations, ae)
+        parts = {"evt_handlers": handlers, "spool": store.spool, "report": report}
         for port, security in ports.items():
-            stack.callback(_serve(ae, settings, port, security, handlers).shutdown)
+            stack.callback(_serve(ae, settings, port, security, **parts).shutdown)
         yield
 
 
@@ -87,18 +90,17 @@ def _serve(
     settings: ListenerSettings,
     port: int,
     security: ssl.SSLContext | None,
-    handlers: list[Any],
+    **parts: Any,
 ) -> Server:
     with _binding(settings.host, port):
         server = ae.make_server(
             (settings.host, port),
-            evt_handlers=handlers,
             server_class=Server,
             settings=settings,
             security=security,
+            **parts,
         )
     assert isinstance(server, Server)
-    ae._servers.append(server)  # As start_server does, which takes no server class.
     threading.Thread(target=server.serve_forever, name="listener", daemon=True).start()
     protocol = "DICOM over TLS" if security else "DICOM"
     log.info("listening for %s as %s on %s:%d", protocol, settings.ae_title, settings.host, port)
@@ -112,30 +114,16 @@ def _finish_associations(ae: AE) -> None:
     ae.shutdown()
 
 
-def _stream_to_spool(event: evt.Event, store: Store) -> None:
-    event.assoc.dimse = StreamingProvider(event.assoc, store.spool)
-
-
-def _discard_unfinished(event: evt.Event) -> None:
-    assert isinstance(event.assoc.dimse, StreamingProvider)
-    event.assoc.dimse.discard_unfinished()
-
-
-def _log_rejection(event: evt.Event, settings: ListenerSettings) -> None:
-    peer = event.assoc.requestor
-    known = peer.ae_title in settings.allowed_callers
-    why = "listener.max_associations is reached" if known else "not in listener.allowed_callers"
-    log.warning("rejected %r at %s: %s", peer.ae_title, peer.address, why)
-
-
 def _store(event: evt.Event, intake: Intake, wake: Callable[[], None]) -> int | Dataset:
     request: Any = event.request
     incoming: IncomingObject = request.DataSet
     opening: Any = event.assoc.requestor.primitive
     caller, called = event.assoc.requestor.ae_title, opening.called_ae_title.strip()
     uids = str(request.AffectedSOPClassUID), str(request.AffectedSOPInstanceUID)
+    deflated = event.context.transfer_syntax == DeflatedExplicitVRLittleEndian
     try:
-        case = intake.accept(incoming, caller, called, *uids)
+        with _large_objects if deflated or incoming.size > _LARGE_OBJECT_BYTES else nullcontext():
+            case = intake.accept(incoming, caller, called, *uids)
     except Unavailable as error:
         log.warning("asked %s to try again: %s", caller, error)
         return _refusal(StoreStatus.OUT_OF_RESOURCES, "cannot store now; try again later")

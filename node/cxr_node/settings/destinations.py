@@ -42,8 +42,24 @@ class SocketAddress(Peer):
         return self.host, self.port
 
 
+class Proxy(Section):
+    """An HTTP proxy for one destination. The environment's is never used."""
+
+    host: Host
+    port: Port
+    username: str | None = Field(None, pattern="^[^:]+$")
+    password: Secret | None = None
+
+    @model_validator(mode="after")
+    def _has_both_or_neither(self) -> Self:
+        if bool(self.username) != bool(self.password):
+            raise ValueError("takes both username and password, or neither")
+        return self
+
+
 class WebAddress(Peer):
     url: SecretStr  # Many services put a key in the path or the query.
+    proxy: Proxy | None = None
 
     @field_validator("url")
     @classmethod

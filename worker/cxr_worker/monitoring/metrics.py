@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 
 from cxr_node.settings import Settings
 from cxr_node.status import Status
-from cxr_node.store import Store
+from cxr_node.store import Store, refusals
 from cxr_node.store.tables import Case, Delivery, DestinationHealth, now
 from cxr_worker.monitoring import backlog
 from cxr_worker.monitoring.health import Role, living
@@ -30,6 +30,7 @@ class NodeCollector(Collector):
         yield GaugeMetricFamily("cxr_triage_spool_free_bytes", "Free space for images", free)
         with self._store.db.read() as session:
             yield from _processes(session)
+            yield from _refusals(session)
             yield from _backlog(session)
             yield from _destinations(session, [each.name for each in self._settings.recipients])
             yield from _recent_work(session)
@@ -42,6 +43,15 @@ def _processes(session: Session) -> Iterator[Metric]:
     for role in Role:
         up.add_metric([role], sum(beat.error is None for beat in living(session, role)))
     yield up
+
+
+def _refusals(session: Session) -> Iterator[Metric]:
+    refused = CounterMetricFamily(
+        "cxr_triage_refused_associations", "Callers refused or aborted", labels=["outcome"]
+    )
+    for outcome, times in refusals.totals(session).items():
+        refused.add_metric([outcome], times)
+    yield refused
 
 
 def _age(moment: datetime | None) -> float:
