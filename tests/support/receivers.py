@@ -1,5 +1,7 @@
 """An HL7 and an HTTP receiver that note what they are sent and answer as they are told."""
 
+import select
+import socket
 import socketserver
 import ssl
 import threading
@@ -36,6 +38,45 @@ class _Receiver:
         with suppress(OSError):
             while not self.stopping.wait(0.05):
                 connection.sendall(b"x")
+
+
+class Relay(_Receiver):
+    """Stands before one local port. `upstream` and `downstream` may rewrite what passes."""
+
+    def __init__(self, target):
+        super().__init__()
+        self.target = target
+        self.upstream = self.downstream = lambda data: data
+
+    def _handle(self, near, *_):
+        with suppress(OSError), socket.create_connection(("127.0.0.1", self.target)) as far:
+            while not self.stopping.is_set():
+                for source in select.select([near, far], [], [], 0.05)[0]:
+                    if not (data := source.recv(1 << 16)):
+                        return
+                    sink, change = (far, self.upstream) if source is near else (near, self.downstream)
+                    if (data := change(data)) is None:  # The start of a long PDU, and no end.
+                        sink.sendall(b"\x04\0\0\0\xff\xff")
+                        self.drip(sink)
+                        return
+                    sink.sendall(data)
+
+
+class HttpProxy(Relay):
+    """Notes the head of each request. Whatever that names, it goes on only to its own target."""
+
+    refusal = None
+
+    def _handle(self, near, *_):
+        head = b""
+        while b"\r\n\r\n" not in head and (byte := near.recv(1, socket.MSG_PEEK)):
+            if not head and byte != b"C":  # Not a CONNECT.
+                self.received.append(near.recv(1 << 16, socket.MSG_PEEK))
+                return super()._handle(near)
+            head += near.recv(1)
+        self.received.append(head)
+        near.sendall(self.refusal or b"HTTP/1.1 200 Connection established\r\n\r\n")
+        return None if self.refusal else super()._handle(near)
 
 
 def ack(code, control_id):
