@@ -44,6 +44,7 @@ class _RowNumber(IntegerConverter):
 
 
 def create_app(site: Site) -> Flask:
+    """The pages, the API and the probes of one node."""
     app, web = Flask(__name__), site.settings.web
     app.extensions["site"] = site
     with site.db.read() as session:
@@ -71,11 +72,14 @@ def create_app(site: Site) -> Flask:
     app.register_error_handler(CSRFError, lambda _: _mistake(BadRequest("the page had expired")))
     app.register_error_handler(ValidationError, lambda e: _mistake(BadRequest(inputs.describe(e))))
     app.register_error_handler(SetupError, lambda error: _mistake(Conflict(str(error))))
-    app.register_error_handler(Unavailable, lambda _: _refuse(ServiceUnavailable(_UNAVAILABLE)))
+    app.register_error_handler(Unavailable, lambda _: _refuse(_unavailable(site)))
     return app
 
 
-_UNAVAILABLE = "The node cannot reach its database or storage. Try again shortly."
+def _unavailable(site: Site) -> ServiceUnavailable:
+    if site.db.damage:
+        return ServiceUnavailable("The node's database is damaged. Restore it from a backup.")
+    return ServiceUnavailable("The node cannot reach its database or storage. Try again shortly.")
 
 
 def _harden(response: Response) -> Response:

@@ -73,7 +73,7 @@ def serving(settings: Settings, store: Store) -> Iterator[None]:
     threading.Thread(target=server.serve, name="web", daemon=True).start()
     with ExitStack() as stack:
         stack.callback(server.stop)
-        _announce(web, store)
+        _announce(settings, store)
         stack.enter_context(beating(store, Role.WEB))
         stack.enter_context(_indexing(site))
         if web.run_jobs:
@@ -108,11 +108,16 @@ def _tls(web: WebSettings) -> _Tls:
     return adapter
 
 
-def _announce(web: WebSettings, store: Store) -> None:
+def _announce(settings: Settings, store: Store) -> None:
+    web, file = settings.web, settings.data_dir / users.SET_UP_LINK_FILE
     log.info("serving the web on %s", web.url)
     if not web.url.startswith("https:") and web.host not in ("127.0.0.1", "::1", "localhost"):
         log.warning("without web.certificate, passwords and images cross the network in the clear")
     with store.db.write() as session:
         secret = users.set_up_link(session)
+        file.unlink(missing_ok=True)
+        if secret:  # Not in the log, which more people read than may become admins.
+            file.touch(mode=0o600)
+            file.write_text(f"{web.url}/welcome/{secret}\n")
     if secret:
-        log.warning("there is no admin yet; create one at %s/welcome/%s", web.url, secret)
+        log.warning("there is no admin yet; create one with the link in %s", file)

@@ -3,7 +3,6 @@
 import argparse
 import os
 import queue
-import re
 import shutil
 import signal
 import socket
@@ -88,7 +87,7 @@ def _run(folder: Path, wait: float | None) -> None:
         db = Database(load_settings(config))
         _show(results, db, folder)
         _push("RG3_UNCR.dcm", ports["listener"], node)  # A leg, to show what becomes of one.
-        (link,) = re.findall(r"http\S+/welcome/\S+", log.read_text())
+        link = (folder / _DATA / users.SET_UP_LINK_FILE).read_text().strip()
         _say(f"\nOpen this link, choose a name and a password, and see the cases:\n  {link}")
         if wait is None:
             _say("Press Ctrl-C to stop.")

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 
 def existing_settings(config: Path | None) -> Settings:
+    """The settings, or a SetupError if they name an embedded node that does not exist."""
     from cxr_node.settings import load_settings
     from cxr_node.store.database import SQLITE_FILE
 

@@ -22,28 +22,32 @@ def serve(config: ConfigFile = None) -> None:
     stop, site = stop_on_signal(), open_site(config)
     from cxr_admin_ui.server import serving
     from cxr_node.receiving.listener import check_port
+    from cxr_node.store.locks import same_destinations, sole_server
     from cxr_worker.service import receiving, working
 
-    check_port(site[0].listener)
-    with serving(*site), working(*site) as wake, receiving(*site, wake):
-        run_until(stop)
+    with sole_server(site[0]), same_destinations(site[0]):
+        check_port(site[0].listener)
+        with serving(*site), working(*site) as wake, receiving(*site, wake):
+            run_until(stop)
 
 
 def listen(config: ConfigFile = None) -> None:
     """Run only the DICOM listener."""
     stop, site = stop_on_signal(), open_site(config)
+    from cxr_node.store.locks import same_destinations
     from cxr_worker.service import receiving
 
-    with receiving(*site):
+    with same_destinations(site[0]), receiving(*site):
         run_until(stop)
 
 
 def work(config: ConfigFile = None) -> None:
     """Run only a worker, which analyses images and delivers results."""
     stop, site = stop_on_signal(), open_site(config)
+    from cxr_node.store.locks import same_destinations
     from cxr_worker.service import working
 
-    with working(*site):
+    with same_destinations(site[0]), working(*site):
         run_until(stop)
 
 
@@ -51,13 +55,14 @@ def web(config: ConfigFile = None) -> None:
     """Run only the web server."""
     stop, site = stop_on_signal(), open_site(config)
     from cxr_admin_ui.server import serving
+    from cxr_node.store.locks import same_destinations
 
-    with serving(*site):
+    with same_destinations(site[0]), serving(*site):
         run_until(stop)
 
 
 def doctor(config: ConfigFile = None) -> None:
-    """Check the config, disk, database, broker, inference and each destination."""
+    """Check the config, disk, database, inference, processes, certificates and destinations."""
     from cxr_node.logs import configure_logging
     from cxr_node.settings import load_settings
 
@@ -67,8 +72,9 @@ def doctor(config: ConfigFile = None) -> None:
 
     healthy = True
     for check in examine(settings):
-        mark = typer.style("ok  ", fg="green") if check.passed else typer.style("FAIL", fg="red")
-        typer.echo(f"{mark} {check.subject}: {check.detail}")
+        passed = ("warn", "yellow") if check.warning else ("ok  ", "green")
+        mark, colour = passed if check.passed else ("FAIL", "red")
+        typer.echo(f"{typer.style(mark, fg=colour)} {check.subject}: {check.detail}")
         healthy &= check.passed
     raise typer.Exit(0 if healthy else 1)
 
@@ -89,11 +95,19 @@ def backup(
     ],
     config: ConfigFile = None,
 ) -> None:
-    """Copy the database, images, results and model versions, while the node runs."""
+    """Copy the database, images, results and model versions, while the node runs.
+
+    The copy is checked, and the exit status is 1 if anything in it is damaged.
+    """
     from cxr_node.store.backup import back_up
+    from cxr_worker.versions.registry import Registry
 
     existing_settings(config)  # Else an empty node would be made, and backed up.
-    back_up(*open_site(config), folder)
+    settings, store = open_site(config)
+    back_up(settings, store, folder)
+    copied = Registry(settings.model_copy(update={"data_dir": folder}), store)
+    for version_id in copied.ids():
+        copied.open(version_id)
     typer.echo(f"backed up to {folder}")
 
 
@@ -109,6 +123,7 @@ def stop_on_signal() -> Callable[[], object]:
 
 
 def run_until(stop: Callable[[], object]) -> None:
+    """Announce that the process is running, and wait to be stopped."""
     gc.freeze()  # What start-up loaded stays, and full collections need not walk it again.
     log.info("cxr-triage is running")
     stop()

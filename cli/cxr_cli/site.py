@@ -26,17 +26,20 @@ Data = Annotated[
 
 
 def open_site(config: Path | None) -> tuple[Settings, Store]:
+    """Load the settings and open the store, installing the node if it is new."""
     from cxr_node.logs import configure_logging
     from cxr_node.settings import load_settings
 
     settings = load_settings(config)
     configure_logging()
 
-    from cxr_node.store import Store
+    from cxr_node.store import Store, ownership
     from cxr_worker.versions.registry import Registry
 
     store = Store.open(settings)
     Registry(settings, store).initialise()
+    with store.db.read() as session:
+        ownership.mark(session, settings.data_dir)
     return settings, store
 
 

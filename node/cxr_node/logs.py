@@ -19,6 +19,7 @@ class _FramesOnly(logging.Formatter):
 
 
 def configure_logging(level: int = logging.INFO) -> None:
+    """Log to standard error, with nothing from the libraries that quote headers."""
     handler = logging.StreamHandler()
     handler.setFormatter(_FramesOnly("%(asctime)s %(levelname)s %(message)s"))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)

@@ -48,6 +48,7 @@ class Loop:
             thread.join()
 
     def wake(self) -> None:
+        """Have one resting thread look for work now."""
         with self._changed:
             self._wakes = min(self._wakes + 1, len(self._threads))
             self._changed.notify()

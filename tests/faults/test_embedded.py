@@ -126,6 +126,20 @@ def test_an_image_that_kills_its_decoder_is_quarantined_and_holds_up_nothing(sit
     assert "Not analysed" in report.SeriesDescription
 
 
+def test_a_deadly_image_under_the_uid_of_an_analysed_one_kills_only_once(site, pacs):
+    image = radiograph(chest_pixels(256))
+    with site.process(PYTHONPATH=Path(__file__).with_name("poison"), POISON="crash") as node:
+        assert send(site.port, image) == [0x0000]
+        pacs.wait_for([image])
+        encapsulated(image, uid.JPEGLSLossless, imagecodecs.jpegls_encode(chest_pixels(256)))
+        send(site.port, image)
+        wait_until(lambda: not node.alive, "the decoder to take the node down")
+        node.start()
+        wait_until(lambda: not (node.alive and site.unfinished()), "the outcome")
+        assert node.alive
+    assert [case.status for case in site.rows()] == [Status.ANALYSED, Status.QUARANTINED]
+
+
 def test_a_process_that_hangs_holding_the_interpreters_lock_exits_to_be_restarted():
     script = """
 import ctypes

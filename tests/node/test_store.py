@@ -14,10 +14,11 @@ from sqlalchemy.exc import DatabaseError
 
 import cxr_node.store.admin_tables
 import cxr_node.store.refusals  # noqa: F401
+from cxr_node.dicom.encoding import file_start
 from cxr_node.faults import SetupError, Unavailable
 from cxr_node.settings import WorkerSettings
 from cxr_node.status import Status
-from cxr_node.store import Store, audit, database, retention
+from cxr_node.store import Store, audit, database, integrity, retention
 from cxr_node.store.backup import POSTGRESQL_DUMP
 from cxr_node.store.leases import Leases, still_held
 from cxr_node.store.tables import AuditEntry, Case, Delivery, Job, Priority, Table, now
@@ -183,7 +184,10 @@ def test_retention_removes_only_old_finished_unlabelled_images(stored_site, stor
 
 
 def test_a_backup_restores_whole(stored_site, store, tmp_path, request):
-    case = add_case(store, queued=True, content=b"pixels", patient_name="Müßig^Zoé")
+    content, digest = file_start("1.2", "1.2.3", "1.2.4") + b"pixels", integrity.hash_of(b"pixels")
+    case = add_case(
+        store, queued=True, content=content, content_hash=digest, patient_name="Müßig^Zoé"
+    )
     version = Registry(stored_site.settings, store).active().id
     backup = tmp_path / "backup"
     assert stored_site.cli("backup", backup).returncode == 0
@@ -198,6 +202,6 @@ def test_a_backup_restores_whole(stored_site, store, tmp_path, request):
         restored.configure(database_url=url)
     (found,) = restored.rows(Case)
     assert found.patient_name == case.patient_name
-    assert restored.store.spool.path(found.image).read_bytes() == b"pixels"
+    assert restored.store.spool.path(found.image).read_bytes() == content
     assert restored.unfinished() == 1
     assert Registry(restored.settings, restored.store).active().id == version

@@ -3,6 +3,7 @@
 import uuid
 
 from cxr_node.status import Status
+from cxr_node.store import integrity
 from cxr_node.store.tables import Case, Delivery, Job, Priority, Result
 from tests.support.radiographs import file_bytes
 
@@ -26,11 +27,12 @@ def add_case(store, *, queued=False, content=b"image", **fields):
 def add_delivery(
     store, case, dataset=None, *, destination="pacs", priority=Priority.ROUTINE, **fields
 ):
-    (file,) = store.spool.put_all([file_bytes(dataset) if dataset else b"result"])
+    (file,) = store.spool.put_all([content := file_bytes(dataset) if dataset else b"result"])
     uids = (dataset.SOPClassUID, dataset.SOPInstanceUID) if dataset else ("1.2", "1.2.4")
     result = Result(
         case_id=case.id, kind="sr", sop_class_uid=uids[0], sop_instance_uid=uids[1], file=file
     )
+    result.content_hash = integrity.hash_of(content)
     delivery = Delivery(
         case_id=case.id, result=result, destination=destination, priority=priority, **fields
     )

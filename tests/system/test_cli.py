@@ -10,9 +10,11 @@ import pytest
 from cxr_models.classes import CLASSES, MODEL_NAMES
 from cxr_node.dicom.sop_classes import RESULT_CLASSES
 from cxr_node.results.kinds import ResultKind
+from cxr_node.store import policies
+from cxr_worker.monitoring import health
 from tests.support.node import cli
 from tests.support.pacs import Pacs
-from tests.support.processes import free_port
+from tests.support.processes import free_port, wait_until
 from tests.support.radiographs import chest_pixels, radiograph, sample_path
 
 
@@ -63,6 +65,7 @@ def test_analyse_answers_for_every_file_in_order_whatever_the_others_are(tmp_pat
         "d.heatmap.png",
     }
     assert {path.name for path in out.iterdir()} == written
+    assert {path.stat().st_mode & 0o077 for path in (out, *out.iterdir())} == {0}
     assert len({pydicom.dcmread(path).StudyInstanceUID for path in out.glob("*.dcm")}) == 2
 
 
@@ -125,9 +128,22 @@ def test_an_unreachable_database_is_named_without_its_password(site):
     assert "hunter2" not in run.stderr
 
 
-def test_doctor_passes_a_sound_node(site):
-    run = site.cli("doctor")
+def test_a_running_node_passes_doctor_bars_a_second_and_logs_no_link(site):
+    with site.process() as node:
+        wait_until(lambda: not health.problems(site.store), "the node to be ready")
+        with site.store.db.write() as session:
+            policies.change(session, "someone", "changed", "a test", silent=True)
+        run = site.cli("doctor")
+        site.configure(listener={"port": free_port()}, web={"port": free_port()})
+        assert_one_line_naming(site.cli("serve", timeout=120), "another `cxr-triage serve`")
+        site.configure(destinations=[{"port": free_port()}])
+        assert_one_line_naming(site.cli("work", timeout=120), "other destinations")
+    link = site.settings.data_dir / "set-up-link.txt"
+    assert link.stat().st_mode & 0o077 == 0
+    assert str(link) in node.log
+    assert link.read_text().strip().rpartition("/welcome/")[2] not in node.log
     assert run.returncode == 0
+    assert "warn mode: silent" in run.stdout
     assert "destination pacs: accepts sr, heatmap, text_sr" in run.stdout
 
 
@@ -145,5 +161,6 @@ def test_doctor_names_each_part_that_is_wrong(site):
         for line in run.stdout.splitlines()
         if "FAIL" in line
     ]
-    assert (run.returncode, failed) == (1, ["disk", "broker", "inference", "destination pacs"])
+    assert run.returncode == 1
+    assert failed == ["disk", "broker", "inference", "processes", "destination pacs"]
     assert "accepts heatmap, but not sr" in run.stdout

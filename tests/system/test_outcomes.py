@@ -152,6 +152,8 @@ def test_probes_and_metrics_describe_the_node(node):
     assert json.load(direct.open(f"http://127.0.0.1:{node.web_port}/readyz"))["ready"]
     text = generate_latest(NodeCollector(node.settings, node.store)).decode()
     metrics = {family.name: family.samples for family in text_string_to_metric_families(text)}
+    assert "# TYPE cxr_triage_step_seconds summary" in text  # No gauge may have a `quantile`.
+    assert metrics["cxr_triage_ready"][0].value == 1
     assert metrics["cxr_triage_backlog"][0].value == 0
     assert metrics["cxr_triage_delivery_failures"][0].labels == {"destination": "pacs"}
     assert {sample.labels["step"] for sample in metrics["cxr_triage_step_seconds"]} == {

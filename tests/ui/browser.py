@@ -2,6 +2,7 @@
 
 import re
 from contextlib import contextmanager
+from pathlib import Path
 
 import psutil
 from playwright.sync_api import expect, sync_playwright
@@ -34,7 +35,8 @@ def browsing(width=1280, height=800):
 
 
 def set_up_link(process):
-    return wait_until(lambda: re.search(r"http\S+/welcome/\S+", process.log), "the link")[0]
+    file = wait_until(lambda: re.search(r"the link in (.+)\n", process.log), "the link")[1]
+    return Path(file).read_text().strip()
 
 
 def create_first_admin(page, process, name="ada"):

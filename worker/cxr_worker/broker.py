@@ -43,6 +43,7 @@ def _app(url: str) -> Celery:
 
 
 def ping(url: str) -> None:
+    """Raise Unavailable unless Redis answers."""
     try:
         with Redis.from_url(url, **_SOCKET) as client:
             client.ping()

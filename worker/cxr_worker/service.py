@@ -12,7 +12,7 @@ from cxr_node.settings import Settings
 from cxr_node.store import Store, policies, retention
 from cxr_node.store.leases import Leases
 from cxr_node.threads import Loop
-from cxr_worker.monitoring.health import Role, beating, check_disk
+from cxr_worker.monitoring.health import Role, beating, check_store, listener_check
 from cxr_worker.versions.registry import Registry
 
 _RETENTION_INTERVAL_SECONDS = 3600
@@ -28,14 +28,15 @@ def working(settings: Settings, store: Store) -> Iterator[Callable[[], None]]:
     worker = settings.worker
     readers, leases = Readers(settings, Registry(settings, store)), Leases(store.db, worker)
 
-    def check_inference() -> None:
+    def check() -> None:
+        check_store(store)
         with store.db.read() as session:
             version_id = policies.current(session).model_version
         readers.check(version_id)
 
     with ExitStack() as stack:
         stack.enter_context(leases.watchdog())
-        stack.enter_context(beating(store, Role.WORKER, check_inference))
+        stack.enter_context(beating(store, Role.WORKER, check))
         stack.enter_context(ThreadPoolExecutor(1)).submit(warm_up, MODEL_NAMES)
         stack.enter_context(leases.renewal)
         wake_couriers = stack.enter_context(delivering(settings, store, leases))
@@ -65,5 +66,5 @@ def receiving(
 
             wake = stack.enter_context(publishing(settings.broker_url.get_secret_value()))
         stack.enter_context(listening(settings, store, wake))
-        stack.enter_context(beating(store, Role.LISTENER, partial(check_disk, settings, store)))
+        stack.enter_context(beating(store, Role.LISTENER, listener_check(settings, store)))
         yield

@@ -14,7 +14,7 @@ from cxr_node.store import policies, refusals
 from cxr_node.store.admin_tables import JobState
 from cxr_node.store.tables import Delivery, DestinationHealth, now
 from cxr_worker.jobs import model_jobs
-from cxr_worker.monitoring import backlog, health
+from cxr_worker.monitoring import backlog, certificates, health
 
 _LATE = timedelta(minutes=5)
 _LATEST_DELIVERIES = 10_000
@@ -55,6 +55,7 @@ class NodeStatus:
 
 
 def node_status() -> NodeStatus:
+    """What the overview and the API's status show."""
     settings, problems = site.settings, health.problems(site.store)
     details = {
         health.Role.LISTENER: f"{settings.listener.ae_title}, port {settings.listener.port}",
@@ -62,23 +63,34 @@ def node_status() -> NodeStatus:
         if settings.triton_url
         else "In process",
     }
-    parts = [Part(name, details[role], problems.get(role)) for role, name in _PARTS.items()]
+    parts = [
+        Part(name, details[role], problems.get(role) or problems.get("database"))
+        for role, name in _PARTS.items()
+    ]
     with site.db.read() as session:
         destinations, policy = _destinations(session), policies.current(session)
         live, oldest, backfilled = backlog.analyses(session)
+        damaged = backlog.damaged_images(session)
         last_jobs = model_jobs.latest(session, 1)
         refused = refusals.latest(session, now() - timedelta(hours=1), 1)
     alerts = [Alert("error", f"{p.name} is failing", sentence(p.error)) for p in parts if p.error]
     undelivered = url_for("cases.index", delivery="unfinished")
+    for each in destinations:
+        if text := sentence(each.error) if each.error else _lateness("A result", each.oldest):
+            alerts.append(
+                Alert("error", f"Results are not reaching {each.name}", text, undelivered)
+            )
+    queued = url_for("cases.index", outcome="queued")
+    if damaged:
+        title = f"{_images(damaged)} missing from storage or damaged"
+        alerts.append(Alert("error", title, "Have the PACS send each again.", queued))
+    if text := _lateness("An image", oldest):
+        alerts.append(Alert("error", "Analysis is behind", text, queued))
     alerts += [
-        Alert("error", f"Results are not reaching {each.name}", sentence(each.error), undelivered)
-        for each in destinations
-        if each.error
+        Alert("warning" if each.is_valid else "error", "Renew a certificate", f"{each}.")
+        for each in certificates.configured(settings)
+        if each.needs_attention
     ]
-    if oldest and now() - oldest > _LATE:
-        wait = duration((now() - oldest).total_seconds())
-        link = url_for("cases.index", outcome="queued")
-        alerts.append(Alert("error", "Analysis is behind", f"An image has waited {wait}.", link))
     for each in refused:
         if each.outcome == refusals.Outcome.REFUSED:
             title = f"{each.caller or 'A caller'} at {each.address} was refused"
@@ -87,7 +99,7 @@ def node_status() -> NodeStatus:
         alerts.append(Alert("warning", "No destination", "Results are shown here, and not sent."))
     if failed := figures.tally(figures.last_days(site.index.facts(), 2)).failed.count:
         link = url_for("cases.index", outcome="failed", since=date.fromordinal(figures.today() - 1))
-        title = f"{failed:,} {'image' if failed == 1 else 'images'} could not be analysed"
+        title = f"{_images(failed)} could not be analysed"
         alerts.append(Alert("warning", title, "Today and yesterday.", link))
     alerts += drift_alerts(policy.model_version)
     for job in last_jobs:
@@ -100,7 +112,20 @@ def node_status() -> NodeStatus:
     return NodeStatus(parts, destinations, live + backfilled, oldest, free, alerts)
 
 
+def _images(count: int) -> str:
+    return f"{count:,} {'image' if count == 1 else 'images'}"
+
+
+def _lateness(what: str, since: datetime | None) -> str | None:
+    if since is None or abs(waited := now() - since) <= _LATE:
+        return None
+    if waited < timedelta():
+        return f"{what} has waited since before the clock was set back."
+    return f"{what} has waited {duration(waited.total_seconds())}."
+
+
 def drift_alerts(version: str) -> list[Alert]:
+    """A warning for each device or sender whose images have changed or stopped."""
     alerts = []
     for sign in drift.signs(site.index, version):
         subject = sign.name or ("an unnamed device" if sign.source else "all devices together")

@@ -17,12 +17,14 @@ blueprint = Blueprint("probes", __name__)
 @blueprint.get("/healthz")
 @open_to_all
 def healthz() -> ResponseReturnValue:
+    """The web server answers."""
     return {"status": "ok"}
 
 
 @blueprint.get("/readyz")
 @open_to_all
 def readyz() -> ResponseReturnValue:
+    """Whether images are being received and analysed."""
     failing = sorted(health.problems(site.store))  # Only the parts: the causes name hosts.
     status = HTTPStatus.SERVICE_UNAVAILABLE if failing else HTTPStatus.OK
     return {"ready": not failing, "failing": failing}, status
@@ -31,5 +33,6 @@ def readyz() -> ResponseReturnValue:
 @blueprint.get("/metrics")
 @for_viewers
 def metrics() -> ResponseReturnValue:
+    """The whole node's metrics, for Prometheus."""
     text = generate_latest(NodeCollector(site.settings, site.store))
     return Response(text, content_type=CONTENT_TYPE_LATEST)

@@ -34,6 +34,7 @@ class NewPassword(Input):
     again: Password = ""
 
     def hashed(self, name: str) -> str:
+        """The new password's hash, if it was typed twice alike and is sound."""
         if self.password != self.again:
             raise SetupError("the two passwords differ")
         return users.hash_password(self.password, name)
@@ -42,6 +43,7 @@ class NewPassword(Input):
 @blueprint.route("/login", methods=["GET", "POST"])
 @open_to_all
 def sign_in() -> ResponseReturnValue:
+    """Show the sign-in form, or check it and begin a session."""
     status = HTTPStatus.OK
     if request.method == "POST":
         form = SignIn.read()
@@ -62,6 +64,7 @@ def sign_in() -> ResponseReturnValue:
 @blueprint.post("/logout")
 @for_viewers
 def sign_out() -> ResponseReturnValue:
+    """End this session."""
     _require_a_person()
     with site.db.write() as session:
         audit.lock(session)
@@ -74,6 +77,7 @@ def sign_out() -> ResponseReturnValue:
 @blueprint.route("/welcome/<secret>", methods=["GET", "POST"])
 @open_to_all
 def welcome(secret: str) -> ResponseReturnValue:
+    """Let the holder of a one-time link choose a password."""
     with site.db.read() as session:
         link = credentials.find(session, Purpose.LINK, secret)
     if link is None:
@@ -97,6 +101,7 @@ def welcome(secret: str) -> ResponseReturnValue:
 @blueprint.route("/account", methods=["GET", "POST"])
 @for_viewers
 def password() -> ResponseReturnValue:
+    """Let a user change their own password."""
     _require_a_person()
     if request.method != "POST":
         return render_template("account.html")

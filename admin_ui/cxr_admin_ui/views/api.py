@@ -56,6 +56,7 @@ def _fields(row: Table, *names: str) -> dict[str, Any]:
 @blueprint.get("/status")
 @for_viewers
 def status() -> Response:
+    """The node's parts, its alerts and today's counts."""
     today = figures.tally(figures.last_days(site.index.facts(), 1))
     return _json(asdict(node_status()) | {"today": today})
 
@@ -63,6 +64,7 @@ def status() -> Response:
 @blueprint.get("/cases")
 @for_viewers
 def list_cases() -> Response:
+    """One page of the cases that match a filter."""
     wanted = CasePage.read()
     with site.db.read() as session:
         matches = case_list.listing(session, site.index, wanted)
@@ -84,6 +86,7 @@ def list_cases() -> Response:
 @blueprint.get("/cases/<int:case_id>")
 @for_viewers
 def get_case(case_id: int) -> Response:
+    """A case with its deliveries and reviews."""
     shown = _fields(case.viewed(case_id, new_visit=True), *cases.FIELDS, "model_scores")
     with site.db.read() as session:
         deliveries = [
@@ -98,6 +101,7 @@ def get_case(case_id: int) -> Response:
 @blueprint.post("/cases/<int:case_id>/review")
 @for_reviewers
 def review(case_id: int) -> Response:
+    """Label a case."""
     case.give_label(case_id, verdict := Verdict.read())
     return _json({"id": case_id, "label": verdict.true_class})
 
@@ -105,24 +109,28 @@ def review(case_id: int) -> Response:
 @blueprint.post("/cases/<int:case_id>/<any(resend, reanalyse):what>")
 @for_admins
 def repeat(case_id: int, what: str) -> Response:
+    """Send a case's results again, or analyse it again."""
     return _json({"message": case.queue_again(case_id, what)}, HTTPStatus.ACCEPTED)
 
 
 @blueprint.post("/labels")
 @for_reviewers
 def import_labels() -> Response:
+    """Label cases from a CSV file in the body."""
     return _json(cases.imported(request.get_data(), replace=ImportOptions.read_query().replace))
 
 
 @blueprint.get("/policy")
 @for_viewers
 def get_policy() -> Response:
+    """The policy in force."""
     return _json(policy_in_force())
 
 
 @blueprint.get("/policy/preview")
 @for_viewers
 def preview_policy() -> Response:
+    """What other thresholds would have made of recent cases."""
     policy, wanted = policy_in_force(), Proposal.read().model_dump(exclude_none=True)
     current = thresholds_of(policy)
     changes = {name.removesuffix("_threshold"): value for name, value in wanted.items()}
@@ -133,6 +141,7 @@ def preview_policy() -> Response:
 @blueprint.post("/policy")
 @for_admins
 def change_policy() -> Response:
+    """Put new thresholds or silent mode in force."""
     wanted = PolicyChange.read()
     with site.db.write() as session:
         policy = policy_changes.apply(session, visitor.actor, wanted)
@@ -142,6 +151,7 @@ def change_policy() -> Response:
 @blueprint.get("/models")
 @for_viewers
 def list_models() -> Response:
+    """The model versions and the data sets."""
     with site.db.read() as session:
         listed = models.versions(session)
     public = {"classes", "thresholds", "metrics", "training", "parent"}
@@ -155,6 +165,7 @@ def list_models() -> Response:
 @blueprint.post("/models/<version_id>/promote")
 @for_admins
 def promote(version_id: str) -> Response:
+    """Make a validated version active."""
     site.registry.promote(version_id, visitor.actor, Reasoned.read().reason)
     return _json(policy_in_force())
 
@@ -162,6 +173,7 @@ def promote(version_id: str) -> Response:
 @blueprint.post("/models/rollback")
 @for_admins
 def roll_back() -> Response:
+    """Go back to the version before."""
     models.withdraw(models.Rollback.read())
     return _json(policy_in_force())
 
@@ -169,12 +181,14 @@ def roll_back() -> Response:
 @blueprint.post("/jobs/<any(training, validation):kind>")
 @for_admins
 def start_job(kind: str) -> Response:
+    """Queue a training or a validation."""
     return _json(jobs.submit(kind), HTTPStatus.ACCEPTED)
 
 
 @blueprint.get("/jobs/<int:job_id>")
 @for_viewers
 def get_job(job_id: int) -> Response:
+    """A job with its log."""
     with site.db.read() as session:
         job = _fields(found(session, ModelJob, job_id))
         return _json(job | {"events": model_jobs.events(session, job_id)})
@@ -183,12 +197,14 @@ def get_job(job_id: int) -> Response:
 @blueprint.post("/jobs/<int:job_id>/cancel")
 @for_admins
 def cancel_job(job_id: int) -> Response:
+    """Stop a job."""
     return _json(jobs.stop(job_id))
 
 
 @blueprint.get("/audit")
 @for_admins
 def search_audit() -> Response:
+    """One page of the audit entries that match a filter."""
     wanted = AuditFilter.read()
     with site.db.read() as session:
         return _json(audit_search.search(session, wanted.query, wanted.before, _AUDIT_PAGE))

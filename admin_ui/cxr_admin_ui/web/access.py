@@ -29,13 +29,16 @@ class Visitor:
     is_authenticated = is_active = True
 
     def get_id(self) -> str:
+        """What Flask-Login keeps in the cookie."""
         return self.secret
 
     @property
     def actor(self) -> str:
+        """The visitor's name in the audit trail."""
         return f"{'token' if self.is_token else 'user'}:{self.name}"
 
     def may(self, role: str) -> bool:
+        """Whether the visitor has this role or a higher one."""
         return self.role.includes(UserRole(role))
 
 
@@ -43,11 +46,14 @@ visitor = cast(Visitor, current_user)
 
 
 def open_to_all[View: Callable[..., object]](view: View) -> View:
+    """Mark a view as needing no sign-in."""
     vars(view)["role"] = None
     return view
 
 
 def needs(role: UserRole) -> Callable[[View], View]:
+    """Mark a view as being for this role and higher ones."""
+
     def mark(view: View) -> View:
         vars(view)["role"] = role
         return view
@@ -64,6 +70,7 @@ def is_refresh() -> bool:
 
 
 def protect(app: Flask) -> None:
+    """Check the role and the CSRF token of every request."""
     app.config.update(WTF_CSRF_CHECK_DEFAULT=False, WTF_CSRF_TIME_LIMIT=None)
     csrf = CSRFProtect(app)
     logins = LoginManager(app, add_context_processor=False)

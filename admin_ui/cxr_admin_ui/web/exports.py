@@ -15,6 +15,7 @@ _CHUNK_CHARACTERS = 256 << 10
 
 
 def cell(value: object) -> object:
+    """A value as it is written, with text that looks like a formula defused."""
     if isinstance(value, datetime):
         return value.isoformat()
     if isinstance(value, str) and (
@@ -25,6 +26,7 @@ def cell(value: object) -> object:
 
 
 def download(name: str, header: Sequence[str], rows: Iterable[Iterable[object]]) -> Response:
+    """Stream these rows as a CSV file named for today."""
     pacer = Pacer(site.db)
 
     def chunks() -> Iterator[str]:

@@ -15,6 +15,7 @@ _UNITS = ((2 * 86400, 86400, "days"), (7200, 3600, "h"), (120, 60, "min"), (10, 
 
 
 def duration(seconds: float | None) -> str:
+    """A length of time, in the unit that suits it."""
     if seconds is None:
         return NOTHING
     for least, size, unit in _UNITS:
@@ -24,6 +25,7 @@ def duration(seconds: float | None) -> str:
 
 
 def ago(moment: datetime | None) -> str:
+    """How long ago a moment was."""
     if moment is None:
         return "never"
     seconds = (now() - moment).total_seconds()
@@ -31,20 +33,24 @@ def ago(moment: datetime | None) -> str:
 
 
 def local(moment: datetime | None, pattern: str = "%Y-%m-%d %H:%M") -> str:
+    """A moment in the server's zone."""
     return moment.astimezone().strftime(pattern) if moment else NOTHING
 
 
 def zone() -> str:
+    """The name of the server's zone."""
     return now().astimezone().tzname() or "local time"
 
 
 def day_name(moment: datetime) -> str:
+    """A day as a heading, such as Today or Monday with its date."""
     day: date = moment.astimezone().date()
     age = (now().astimezone().date() - day).days
     return {0: "Today", 1: "Yesterday"}.get(age, f"{day:%A}") + f", {day.day} {day:%B %Y}"
 
 
 def percent(share: float | None, decimals: int = 1) -> str:
+    """A share from 0 to 1 as a percentage."""
     return NOTHING if share is None else f"{share:.{decimals}%}"
 
 
@@ -59,12 +65,14 @@ def person(name: str) -> str:
 
 
 def age(years: float | None) -> str:
+    """An age in years or, under two, in months."""
     if years is None:
         return ""
     return f"{int(years)} y" if years >= 2 else f"{int(years * 12)} mo"
 
 
 def sentence(text: str) -> str:
+    """A message with a capital and a full stop."""
     return text[:1].upper() + text[1:] + ("" if text.endswith((".", "?")) else ".")
 
 

@@ -24,7 +24,11 @@ Password = Annotated[str, StringConstraints(max_length=1024)]
 def submitted(model: type[BaseModel]) -> dict[str, Any]:
     """The request's fields. Forms send what was left blank, which counts as left out."""
     if request.method not in ("GET", "HEAD") and request.is_json:
-        if not isinstance(body := request.get_json(), dict):
+        try:
+            body = request.get_json()
+        except RecursionError:
+            abort(400, "the body is nested too deeply")
+        if not isinstance(body, dict):
             abort(400, "the body must be a JSON object")
         return body
     source = request.args if request.method in ("GET", "HEAD") else request.form
@@ -46,6 +50,7 @@ class Input(BaseModel):
 
     @classmethod
     def read(cls) -> Self:
+        """From the request's body, or its query if it has none."""
         return cls.model_validate(submitted(cls), extra=_unknown_keys())
 
     @classmethod
@@ -60,6 +65,7 @@ class Input(BaseModel):
 
 
 def describe(error: ValidationError) -> str:
+    """What was wrong with each field, in one line."""
     return "; ".join(
         f"{' '.join(map(str, each['loc'][:1]))}: {each['msg'].lower()}" for each in error.errors()
     )
@@ -75,6 +81,7 @@ class Verdict(Input):
 
     @property
     def true_class(self) -> str | None:
+        """The label, or None to withdraw it."""
         return None if self.label == "none" else self.label
 
 

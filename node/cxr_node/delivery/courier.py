@@ -8,13 +8,13 @@ from functools import partial
 
 from sqlalchemy.orm import Session
 
-from cxr_node.delivery import commitment, health, notices
+from cxr_node.delivery import commitment, health, notices, outbox
 from cxr_node.delivery.cstore import StoreSender
 from cxr_node.delivery.sender import Parcel, Rejected, Sender
 from cxr_node.delivery.senders import sender_for
 from cxr_node.faults import Unavailable
 from cxr_node.settings import Destination, Recipient, Settings
-from cxr_node.store import Store, audit
+from cxr_node.store import Store, audit, integrity
 from cxr_node.store.leases import Leases, release, still_held
 from cxr_node.store.tables import Delivery, Result, now
 from cxr_node.threads import Loop, backoff
@@ -71,6 +71,9 @@ class Courier:
                 commitment.failed(session, held, "sent no storage commitment report in time")
         with self._store.db.read() as session:
             result = session.get_one(Result, delivery.result_id)
+        if not integrity.result_is_intact(self._store, result):
+            self._have_rebuilt(delivery)
+            return
         started = time.perf_counter()
         # While the peer is down the order stands, so that flagged results go first afterwards.
         delay = 0.0
@@ -94,12 +97,16 @@ class Courier:
         else:
             self._delivered(delivery, result, time.perf_counter() - started)
 
+    def _have_rebuilt(self, delivery: Delivery) -> None:
+        log.warning("case %d: %s", delivery.case_id, integrity.DAMAGED_RESULT)
+        delay = backoff(delivery.attempts, _LONGEST_RETRY_IF_REJECTED_SECONDS)
+        self._failed(delivery, integrity.DAMAGED_RESULT, delay)
+        with self._store.db.write(durable=False) as session:
+            outbox.request_rebuild(session, delivery.case_id)
+
     def _parcel(self, result: Result) -> Parcel:
-        if result.message is not None:
-            return Parcel(result.sop_instance_uid, result.message)
-        if result.file is None or not self._store.spool.path(result.file).exists():
-            raise Rejected("the result's file is missing from the spool")
-        return Parcel(result.sop_instance_uid, self._store.spool.path(result.file))
+        content = result.message or self._store.spool.path(result.file or "")
+        return Parcel(result.sop_instance_uid, content)
 
     def _delivered(self, delivery: Delivery, result: Result, seconds: float) -> None:
         transaction_uid = None
@@ -126,7 +133,7 @@ class Courier:
             )
         log.info("case %d: %s delivered to %s", delivery.case_id, result.kind, self._name)
         if result.file:
-            self._store.spool.set_aside(result.file)
+            self._store.spool.drop_from_cache(result.file)
         if transaction_uid:
             self._request_commitment(transaction_uid, result)
 

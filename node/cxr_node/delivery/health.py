@@ -14,16 +14,19 @@ _RECOVERY = (
 
 
 def failed(session: Session, name: str, reason: str) -> None:
+    """Count a failed attempt, and keep its reason in view."""
     health = _row(session, name)
     health.failures += 1
     health.failing_since, health.error = health.failing_since or now(), reason
 
 
 def recovered(session: Session, name: str) -> None:
+    """Note that a destination works."""
     session.connection().execute(_RECOVERY, {"recovered": name})
 
 
 def failing(session: Session) -> set[str]:
+    """The names of the destinations whose last attempt failed."""
     names = select(DestinationHealth.name).where(DestinationHealth.error.is_not(None))
     return set(session.scalars(names))
 

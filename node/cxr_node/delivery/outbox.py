@@ -3,18 +3,20 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 
-from sqlalchemy import or_, select
+from sqlalchemy import or_, select, update
 from sqlalchemy.orm import Session
 
+from cxr_node.delivery import routing
 from cxr_node.results.kinds import ResultKind
 from cxr_node.settings import Archive
 from cxr_node.store import audit
-from cxr_node.store.tables import Case, Delivery, Priority, Result, now
+from cxr_node.store.tables import Case, Delivery, Job, Priority, Result, now
 
 Plan = Mapping[str, Sequence[ResultKind]]  # By the name of the destination.
 
 
 def plan_for_verdict(archives: Iterable[Archive], flagged: bool) -> Plan:
+    """The objects that each archive wants of an analysed image."""
     return {
         destination.name: list(dict.fromkeys(destination.objects))
         for destination in archives
@@ -46,6 +48,7 @@ def post(
     results: Sequence[Result],
     due_at: datetime | None = None,
 ) -> None:
+    """Add a delivery for each result and destination of the plan."""
     posted_at = now()
     for result in results:
         result.case_id, result.created_at = case.id, result.created_at or posted_at
@@ -62,6 +65,34 @@ def post(
         )
         for name, kinds in plan.items()
         for kind in kinds
+    )
+
+
+def unsent_results(session: Session, case_id: int) -> list[Result]:
+    """The results of a case that some destination is still due."""
+    due = select(Delivery.result_id).filter_by(case_id=case_id).where(Delivery.due_at.is_not(None))
+    return list(session.scalars(select(Result).where(Result.id.in_(due))))
+
+
+def request_rebuild(session: Session, case_id: int) -> None:
+    """Queue the rebuilding of a case's damaged results. If it has a job, the next retry asks."""
+    case = session.get_one(Case, case_id, with_for_update=True)
+    if case.image and not session.scalar(select(Job.id).filter_by(case_id=case_id)):
+        priority = Priority.FLAGGED if case.flagged else Priority.ROUTINE
+        served = routing.live_callers(case)
+        session.add(Job(case_id=case_id, served=served, rebuild=True, priority=priority))
+
+
+def replace_result(session: Session, damaged: Result, rebuilt: Result) -> None:
+    """Send `rebuilt` at once to every destination that is still due `damaged`."""
+    rebuilt.case_id = damaged.case_id
+    session.add(rebuilt)
+    session.flush()
+    session.execute(update(Result).filter_by(id=damaged.id).values(file=None))
+    due = update(Delivery).filter_by(case_id=damaged.case_id, result_id=damaged.id)
+    anew = dict.fromkeys(("lease", "asked_at", "commitment_uid"))
+    session.execute(
+        due.where(Delivery.due_at.is_not(None)).values(result_id=rebuilt.id, due_at=now(), **anew)
     )
 
 

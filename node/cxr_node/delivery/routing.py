@@ -4,7 +4,6 @@ So a backfilled image is due nothing, and one that comes again is due only what 
 """
 
 from collections.abc import Collection, Iterable
-from typing import TypeVar
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -13,10 +12,9 @@ from cxr_node.settings import Recipient, Settings
 from cxr_node.status import Status
 from cxr_node.store.tables import Case, Job, Priority
 
-AnyRecipient = TypeVar("AnyRecipient", bound=Recipient)
-
 
 def live_callers(case: Case) -> list[str]:
+    """Those that have sent a case's image other than for a backfill."""
     return ([] if case.backfilled else [case.caller]) + (case.later_callers or [])
 
 

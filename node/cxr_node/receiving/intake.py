@@ -3,11 +3,11 @@
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 
 from pydicom import Dataset
-from sqlalchemy import select
+from sqlalchemy import select, update
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
@@ -21,7 +21,7 @@ from cxr_node.faults import Unavailable
 from cxr_node.network.incoming import IncomingObject
 from cxr_node.settings import Settings
 from cxr_node.status import Status
-from cxr_node.store import Store, audit
+from cxr_node.store import Store, audit, integrity
 from cxr_node.store.tables import BackfillStudy, Case, Job, Priority, now
 
 log = logging.getLogger(__name__)
@@ -38,6 +38,18 @@ class Intake:
         self, incoming: IncomingObject, caller: str, called: str, sop_class: str, sop_instance: str
     ) -> Case:
         """Return the object's case once it is durable, or raise Unavailable."""
+        try:
+            case = self._accept(incoming, caller, called, sop_class, sop_instance)
+        except Exception as error:
+            cause = error if isinstance(error, Unavailable) else type(error).__name__
+            self._store.intake_failures.failed(f"images are being refused: {cause}")
+            raise
+        self._store.intake_failures.succeeded()
+        return case
+
+    def _accept(
+        self, incoming: IncomingObject, caller: str, called: str, sop_class: str, sop_instance: str
+    ) -> Case:
         image = None
         try:
             case = _describe(incoming, sop_class, sop_instance)
@@ -99,15 +111,29 @@ class Intake:
         same = select(Case).filter_by(
             sop_instance_uid=repeat.sop_instance_uid, content_hash=repeat.content_hash
         )
+        try:  # Before the transaction, where reading a file would hold up every writer.
+            with self._store.db.read() as session:
+                case = session.scalars(same).one()
+            intact = not repeat.image or integrity.image_is_intact(self._store, case)
+        except Unavailable:
+            incoming.discard()
+            raise
+        damaged = None if intact else case.image
         with self._recording(incoming) as session:
             case = session.scalars(same.with_for_update()).one()
-            if repeat.image and case.image and not self._store.spool.path(case.image).exists():
+            if damaged and case.image == damaged:
                 case.image = repeat.image  # Success promises that we hold it, so mend the loss.
+                waiting = update(Job).filter_by(case_id=case.id, lease=None)
+                session.execute(waiting.values(due_at=now(), error=None))
             callers = routing.live_callers(repeat)
             routing.came_again(session, self._settings, case, callers, repeat.image)
             audit.record(session, repeat.caller, "received again", case.id, live=bool(callers))
         if case.image != repeat.image:
             incoming.discard()
+        elif damaged:
+            log.warning("case %d: its damaged image is replaced", case.id)
+            with suppress(OSError):  # Else retention removes it.
+                self._store.spool.remove(damaged)
         log.info("case %d from %s: received again", case.id, repeat.caller)
         return case
 

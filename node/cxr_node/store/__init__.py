@@ -1,9 +1,11 @@
 """The database and the spool, which together are the node's only state."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 
-from cxr_node.faults import SetupError
+from cxr_node.faults import FailureStreak, SetupError
 from cxr_node.settings import Settings
+from cxr_node.store import ownership
 from cxr_node.store.database import Database
 from cxr_node.store.spool import Spool
 
@@ -12,6 +14,7 @@ from cxr_node.store.spool import Spool
 class Store:
     db: Database
     spool: Spool
+    intake_failures: FailureStreak = field(default_factory=FailureStreak)  # In this process.
 
     @classmethod
     def open(cls, settings: Settings) -> Store:
@@ -24,5 +27,5 @@ class Store:
                 f"cannot use data_dir {settings.data_dir}: {error.strerror}"
             ) from error
         db = Database(settings)
-        db.migrate()
+        db.migrate(partial(ownership.check, data_dir=settings.data_dir))
         return cls(db, spool)

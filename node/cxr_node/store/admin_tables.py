@@ -26,6 +26,7 @@ class UserRole(StrEnum):
     ADMIN = "admin"
 
     def includes(self, other: UserRole) -> bool:
+        """Whether this role may do all that the other may."""
         return list(UserRole).index(self) >= list(UserRole).index(other)
 
 
@@ -67,6 +68,7 @@ class User(Table):
 
     @property
     def actor(self) -> str:
+        """The user's name in the audit trail."""
         return f"user:{self.name}"
 
 

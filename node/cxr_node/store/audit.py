@@ -18,6 +18,7 @@ _APPEND, _ADVANCE = insert(AuditEntry), update(AuditHead)
 def entry_hash(
     previous: str, id: int, at: datetime, actor: str, action: str, case_id: int | None, details: str
 ) -> str:
+    """The hash of an entry, which covers that of the one before."""
     fields = [previous, id, at.isoformat(), actor, action, case_id, details]
     return hashlib.sha256(json.dumps(fields).encode()).hexdigest()
 

@@ -39,6 +39,7 @@ def verify(db: Database, kept: Anchor | None = None) -> Anchor:
 
 
 def head(db: Database) -> Anchor:
+    """The recorded end of the trail. Raise BrokenChain if an entry lies outside it."""
     first = select(func.min(AuditEntry.id)).scalar_subquery()
     last = select(func.max(AuditEntry.id)).scalar_subquery()
     with db.read() as session:

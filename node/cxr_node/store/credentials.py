@@ -17,6 +17,7 @@ LINK_TERM = timedelta(days=3)
 
 
 def digest_of(text: str) -> str:
+    """What is stored in place of a secret."""
     return hashlib.sha256(text.encode()).hexdigest()
 
 
@@ -40,6 +41,7 @@ def issue(session: Session, purpose: Purpose, term: timedelta, **fields: object)
 
 
 def find(session: Session, purpose: Purpose, secret: str) -> Credential | None:
+    """The credential with this secret, unless it has expired or its user is disabled."""
     found = session.get(Credential, digest_of(secret))
     if found is None or found.purpose is not purpose or found.expires_at <= now():
         return None
@@ -47,19 +49,23 @@ def find(session: Session, purpose: Purpose, secret: str) -> Credential | None:
 
 
 def revoke(session: Session, secret: str) -> None:
+    """End the credential with this secret."""
     session.execute(delete(Credential).filter_by(digest=digest_of(secret)))
 
 
 def revoke_all(session: Session, user: User) -> None:
+    """End a user's sessions and links."""
     session.execute(delete(Credential).filter_by(user_id=user.id))
 
 
 def tokens(session: Session) -> list[Credential]:
+    """Every API token, by name."""
     query = select(Credential).filter_by(purpose=Purpose.TOKEN).order_by(Credential.name)
     return list(session.scalars(query))
 
 
 def create_token(session: Session, actor: str, name: str, role: UserRole, days: int) -> str:
+    """Return the secret of a new API token."""
     name = checked_name(name)
     audit.lock(session)
     if session.scalar(select(Credential.name).filter_by(name=name)):
@@ -70,6 +76,7 @@ def create_token(session: Session, actor: str, name: str, role: UserRole, days: 
 
 
 def revoke_token(session: Session, actor: str, name: str) -> None:
+    """End the API token of this name."""
     name = checked_name(name)
     audit.lock(session)
     token = session.scalar(select(Credential).filter_by(name=name))

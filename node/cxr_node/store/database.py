@@ -1,7 +1,7 @@
 """Transactions on SQLite or PostgreSQL, and the migration of their schema."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,9 @@ from cxr_node.store import wal_race
 SQLITE_FILE = "cxr-triage.db"
 _TIMEOUT_SECONDS = 10
 _NOT_SET_UP = ("42P01", "42501")  # PostgreSQL's codes for a missing table and a missing grant
+_CORRUPT = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "XX001", "XX002")  # The last two are PostgreSQL's.
+# The last is how PostgreSQL speaks as a standby, or when it has ended an idle transaction.
+_OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.InternalError)
 
 
 class Database:
@@ -28,6 +31,7 @@ class Database:
         url = _url(settings)
         self.is_sqlite = url.get_backend_name() == "sqlite"
         self.engine = _sqlite(url) if self.is_sqlite else _postgresql(url)
+        self.damage: str | None = None  # Once seen it stands, since only a restore mends it.
         # SQLite has one writer, and makes the others sleep. Threads queue faster on a lock.
         self._writer: AbstractContextManager[Any] = (
             threading.Lock() if self.is_sqlite else nullcontext()
@@ -35,16 +39,18 @@ class Database:
 
     @contextmanager
     def read(self) -> Iterator[Session]:
+        """A session that takes no write lock."""
         try:
             with Session(self.engine, expire_on_commit=False) as session:
                 yield session
-        # The last is how PostgreSQL speaks as a standby, or when it has ended an idle transaction.
-        except (exc.OperationalError, exc.InterfaceError, exc.InternalError) as error:
-            raise Unavailable(f"database: {_cause(error)}") from error
-        except exc.ProgrammingError as error:
-            if getattr(error.orig, "sqlstate", None) not in _NOT_SET_UP:
-                raise
-            raise Unavailable(f"database: {_cause(error)}") from error
+        except exc.DBAPIError as error:
+            code = getattr(error.orig, "sqlite_errorname" if self.is_sqlite else "sqlstate", None)
+            if code and code.startswith(_CORRUPT):
+                self.damage = f"the database is damaged: {_cause(error)}"
+                raise Unavailable(self.damage) from error
+            if isinstance(error, _OUTAGES) or code in _NOT_SET_UP:
+                raise Unavailable(f"database: {_cause(error)}") from error
+            raise
         except exc.TimeoutError as error:
             raise Unavailable("database: every connection is busy") from error
 
@@ -66,7 +72,16 @@ class Database:
             return wal_race.sole_writer(str(self.engine.url.database), _TIMEOUT_SECONDS)
         return nullcontext()
 
-    def migrate(self) -> None:
+    def check_every_page(self) -> None:
+        """Raise Unavailable if SQLite's file is damaged. PostgreSQL has its own tools for that."""
+        if self.is_sqlite:
+            with self.read() as session:
+                answer = session.connection().exec_driver_sql("PRAGMA integrity_check(1)").scalar()
+            if answer != "ok":
+                raise Unavailable(f"the database is damaged: {str(answer).splitlines()[-1]}")
+
+    def migrate(self, check: Callable[[Session], None] = lambda _: None) -> None:
+        """Bring the schema to this release. If `check` then raises, nothing is changed."""
         config = Config()
         config.set_main_option("script_location", "cxr_node.store:migrations")
         try:
@@ -77,6 +92,7 @@ class Database:
 
                     begin_migration(connection)
                 command.upgrade(config, "head")
+                check(session)
         except CommandError as error:
             raise SetupError(f"the database is from a later release: {error}") from error
         except exc.DatabaseError as error:

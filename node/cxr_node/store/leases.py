@@ -1,6 +1,7 @@
 """Leases on queued work. A holder renews its lease; when it dies the work falls due again."""
 
 import faulthandler
+import logging
 import threading
 import time
 import uuid
@@ -8,19 +9,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from sqlalchemy import Executable, bindparam, select, update
 from sqlalchemy.orm import Session
 
 from cxr_node.settings import WorkerSettings
 from cxr_node.store.database import Database
-from cxr_node.store.tables import Leased, now
+from cxr_node.store.tables import Delivery, Job, Leased, now
 from cxr_node.threads import Loop
 
-_STANDARD_ERROR = 2
+log = logging.getLogger(__name__)
 
-Work = TypeVar("Work", bound=Leased)
+_STANDARD_ERROR = 2
+_CLOCK_SKEW = timedelta(seconds=10)  # By which the hosts of one node may differ.
 
 
 def still_held[Work: Leased](session: Session, work: Work) -> Work | None:
@@ -61,6 +63,7 @@ def _looking_and_taking(
 
 
 def release(work: Leased, error: str, delay: float) -> None:
+    """Give up a locked row, which falls due again after this many seconds."""
     work.lease, work.error, work.due_at = None, error, now() + timedelta(seconds=delay)
 
 
@@ -74,7 +77,7 @@ class Leases:
         self.renewal = Loop("lease renewal", self._renew, settings.lease_seconds / 4)
 
     @contextmanager
-    def claim(
+    def claim[Work: Leased](
         self, table: type[Work], *, overdue_by: float = 0, least_tried: bool = False, **wanted: str
     ) -> Iterator[Work | None]:
         """Hold the most urgent row that is due and has the `wanted` values, or yield None.
@@ -94,7 +97,7 @@ class Leases:
             with self._lock:
                 del self._held[work]
 
-    def _take(
+    def _take[Work: Leased](
         self, table: type[Work], overdue_by: float, least_tried: bool, wanted: dict[str, str]
     ) -> Work | None:
         looking, taking = _looking_and_taking(cast(Any, table), least_tried, *wanted)
@@ -116,13 +119,13 @@ class Leases:
         faulthandler's timer needs no such lock, and prints where each thread stands.
         """
 
-        def wind_up() -> None:
+        def restart_timer() -> None:
             left = self._limit - max(self._ages().values(), default=0)
             faulthandler.dump_traceback_later(max(left, 0.001), exit=True, file=_STANDARD_ERROR)
 
-        wind_up()
+        restart_timer()
         try:
-            with Loop("watchdog", wind_up, self._limit / 10):
+            with Loop("watchdog", restart_timer, self._limit / 10):
                 yield
         finally:
             faulthandler.cancel_dump_traceback_later()
@@ -137,3 +140,15 @@ class Leases:
                 with self._db.write(durable=False) as session:
                     if held := still_held(session, work):
                         held.due_at = now() + self._term
+        self._follow_the_clock()
+
+    def _follow_the_clock(self) -> None:
+        """Make work due now if it was scheduled before the clock was set back."""
+        for table in (Job, Delivery):
+            ahead = table.due_at.is_not(None), table.scheduled_at > now() + _CLOCK_SKEW
+            with self._db.read() as session:
+                if session.scalar(select(table.id).where(*ahead).limit(1)) is None:
+                    continue
+            log.warning("the clock has gone back, so waiting %s are due now", table.__tablename__)
+            with self._db.write(durable=False) as session:
+                session.execute(update(table).where(*ahead).values(due_at=now()))

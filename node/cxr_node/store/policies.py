@@ -13,6 +13,7 @@ _LATEST = select(Policy).order_by(Policy.id.desc()).limit(1)
 
 
 def current(session: Session) -> Policy:
+    """The policy in force."""
     return session.scalars(_LATEST).one()
 
 

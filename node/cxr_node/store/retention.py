@@ -7,7 +7,7 @@ from pathlib import Path
 from sqlalchemy import delete, exists, select, update
 
 from cxr_node.status import Status
-from cxr_node.store import Store, audit
+from cxr_node.store import Store, audit, ownership
 from cxr_node.store.tables import Case, Delivery, HeatMaps, Job, Result, now
 
 _BATCH = 200
@@ -59,6 +59,7 @@ def _remove_orphans(store: Store, folder: Path) -> None:
     for start in range(0, len(names), _BATCH):
         batch = names[start : start + _BATCH]
         with store.db.read() as session:
+            ownership.check(session, store.spool.root.parent)  # In case it was emptied meanwhile.
             kept = set(session.scalars(select(Case.image).where(Case.image.in_(batch))))
             kept.update(session.scalars(select(Result.file).where(Result.file.in_(batch))))
         for name in set(batch) - kept:

@@ -36,6 +36,7 @@ def review(session: Session, actor: str, case_id: int, label: str | None, commen
 
 
 def reviews_of(session: Session, case_id: int) -> list[Review]:
+    """A case's reviews, newest first."""
     return list(session.scalars(select(Review).filter_by(case_id=case_id).order_by(-Review.id)))
 
 

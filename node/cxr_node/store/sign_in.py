@@ -25,6 +25,7 @@ class Throttled(Exception):
 
 
 def authenticate(db: Database, name: str, password: str, address: str) -> User | None:
+    """The user, if the password is theirs. Raise Throttled after too many failures."""
     name = name.strip().lower()
     attempt = {"name_digest": credentials.digest_of(name), "address": address}
     with db.read() as session:  # A flood of refusals then never takes the write lock.

@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import tempfile
 import uuid
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
@@ -10,7 +11,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 
+def _today() -> str:
+    return f"{datetime.now(UTC):%Y-%m-%d}"
+
+
 def sync_folder(folder: Path) -> None:
+    """Make a folder's list of files survive a power cut."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -23,7 +29,7 @@ class SpoolFile:
 
     def __init__(self, root: Path) -> None:
         # Never a UID: those come from outside, and one UID may stand for different contents.
-        self.name = f"{datetime.now(UTC):%Y-%m-%d}/{uuid.uuid4().hex}.dcm"
+        self.name = f"{_today()}/{uuid.uuid4().hex}.dcm"
         self.path = root / self.name
         if not self.path.parent.exists():
             self.path.parent.mkdir(mode=0o700, exist_ok=True)
@@ -31,18 +37,22 @@ class SpoolFile:
         self._file = open(self.path, "xb", opener=lambda path, flags: os.open(path, flags, 0o600))  # noqa: SIM115
 
     def write(self, data: bytes) -> None:
+        """Append, through a buffer."""
         self._file.write(data)
 
     def flush(self) -> None:
+        """Let readers see all that has been written."""
         self._file.flush()
 
     def commit(self) -> None:
+        """Close the file, and return once it is on the disk."""
         self._file.flush()
         os.fsync(self._file.fileno())
         self._file.close()
         sync_folder(self.path.parent)
 
     def discard(self) -> None:
+        """Close and remove the file."""
         with suppress(OSError):  # Closing flushes, which fails again on a full disk.
             self._file.close()
         self.path.unlink(missing_ok=True)
@@ -56,6 +66,7 @@ class Spool:
         self.root = root
 
     def create(self) -> SpoolFile:
+        """Start a new file."""
         return SpoolFile(self.root)
 
     def put_all(self, contents: Sequence[bytes]) -> list[str]:
@@ -73,16 +84,26 @@ class Spool:
         return [file.name for file in files]
 
     def path(self, name: str) -> Path:
+        """Where the file of this name lies."""
         return self.root / name
 
-    def set_aside(self, name: str) -> None:
+    def drop_from_cache(self, name: str) -> None:
         """Free the memory that caches a file. It is seldom read again, and would crowd out rows."""
         if sys.platform == "linux":
             with suppress(OSError), self.path(name).open("rb", buffering=0) as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def remove(self, name: str) -> None:
+        """Remove a file, if it is still there."""
         self.path(name).unlink(missing_ok=True)
 
+    def check_writable(self) -> None:
+        """Raise OSError unless an image could be written now, and on the next day."""
+        for folder in (self.root, self.root / _today()):
+            if folder.exists():
+                with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+                    file.write(b"\0")
+
     def free_bytes(self) -> int:
+        """The space left on the spool's disk."""
         return shutil.disk_usage(self.root).free

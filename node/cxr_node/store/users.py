@@ -9,6 +9,7 @@ from cxr_node.store import audit, credentials
 from cxr_node.store.admin_tables import Credential, Purpose, SignInAttempt, User, UserRole
 
 SHORTEST_PASSWORD, LONGEST_PASSWORD = 12, 256
+SET_UP_LINK_FILE = "set-up-link.txt"  # In data_dir, while the node has no admin.
 HASH_METHOD = "scrypt:32768:8:3"
 _FEWEST_DISTINCT_CHARACTERS = 5
 
@@ -23,10 +24,12 @@ def hash_password(password: str, name: str) -> str:
 
 
 def everyone(session: Session) -> list[User]:
+    """All users by name, the disabled ones last."""
     return list(session.scalars(select(User).order_by(User.disabled, User.name)))
 
 
 def named(session: Session, name: str) -> User:
+    """The user of this name, or a SetupError."""
     user = session.scalar(select(User).filter_by(name=credentials.checked_name(name)))
     if user is None:
         raise SetupError(f"there is no user named {name}")
@@ -40,6 +43,7 @@ def has_admin(session: Session) -> bool:
 
 
 def add(session: Session, actor: str, name: str, role: UserRole) -> User:
+    """Add a user who has no password yet."""
     name = credentials.checked_name(name)
     audit.lock(session)
     if session.scalar(select(User.id).filter_by(name=name)):
@@ -63,6 +67,7 @@ def change(
     role: UserRole | None = None,
     disabled: bool | None = None,
 ) -> None:
+    """Change a user's role or disable them, unless that leaves no admin."""
     audit.lock(session)
     user, had_admin = named(session, name), has_admin(session)
     before = {"role": user.role, "disabled": user.disabled}

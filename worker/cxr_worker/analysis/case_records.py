@@ -17,6 +17,7 @@ ENSEMBLE = "ensemble"
 
 
 def apply(session: Session, case: Case, outcome: Outcome, policy: Policy) -> None:
+    """Write an outcome to a locked case, in place of any earlier one."""
     if case.finished_at:
         session.execute(delete(HeatMaps).where(HeatMaps.case_id == case.id))
     case.status, case.reason, case.finished_at = outcome.status, outcome.reason, now()
@@ -35,6 +36,13 @@ def apply(session: Session, case: Case, outcome: Outcome, policy: Policy) -> Non
     votes = {1 - scores["normal"] >= policy.flag_threshold for scores in reading.models.values()}
     case.models_disagree = len(votes) > 1
     session.add(HeatMaps(case_id=case.id, data=_pack(reading)))
+
+
+def refresh(session: Session, case: Case, outcome: Outcome, policy: Policy) -> None:
+    """Apply the outcome of a repeated analysis, but keep the time of the first."""
+    finished_at = case.finished_at
+    apply(session, case, outcome, policy)
+    case.finished_at = finished_at
 
 
 def summary(case: Case) -> dict[str, object]:

@@ -11,7 +11,7 @@ from cxr_node.dicom.header import Header, read_dataset
 from cxr_node.results.kinds import ResultKind
 from cxr_node.settings import Settings, Subscriber
 from cxr_node.status import Status
-from cxr_node.store import Store
+from cxr_node.store import Store, integrity
 from cxr_node.store.tables import Case, Job, Policy, Result
 from cxr_worker.analysis.outcome import Outcome, results_of
 
@@ -25,6 +25,7 @@ class Dispatch:
     flag: Flag | None = None
 
     def post(self, session: Session, case: Case) -> None:
+        """Put the messages and the results in the outbox."""
         due_at = notices.post(session, self.subscribers, self.flag) if self.flag else None
         outbox.post(session, case, self.plan, self.results, due_at)
 
@@ -63,6 +64,17 @@ def prepare(
     return Dispatch(callers, plan, results, subscribers, flag)
 
 
+def rebuild(store: Store, case: Case, policy: Policy, outcome: Outcome) -> dict[Result, Result]:
+    """Build and spool a replacement for each unsent result of a case that is damaged."""
+    with store.db.read() as session:
+        unsent = outbox.unsent_results(session, case.id)
+    damaged = [each for each in unsent if not integrity.result_is_intact(store, each)]
+    kinds = [ResultKind(each.kind) for each in damaged]
+    if outcome.reading is None:
+        kinds = [ResultKind.SR if kind is ResultKind.HEATMAP else kind for kind in kinds]
+    return dict(zip(damaged, _spool(store, case, policy, outcome, kinds), strict=True))
+
+
 def _spool(
     store: Store, case: Case, policy: Policy, outcome: Outcome, kinds: list[ResultKind]
 ) -> list[Result]:
@@ -75,6 +87,7 @@ def _spool(
             sop_class_uid=each.sop_class_uid,
             sop_instance_uid=each.sop_instance_uid,
             file=name,
+            content_hash=integrity.hash_of(each.data),
         )
         for each, name in zip(built, names, strict=True)
     ]

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 
 
 def open_version(folder: Path | None) -> ModelVersion:
+    """The version in this folder, or else the shipped one."""
     try:
         return ModelVersion.open(folder) if folder else ModelVersion.shipped()
     except InvalidVersion as error:
@@ -56,7 +58,7 @@ def analyse_files(
 ) -> Iterator[dict[str, Any]]:
     """Yield each file's answer in the order given, in the form that `--json` prints."""
     if out:
-        out.mkdir(parents=True, exist_ok=True)
+        out.mkdir(mode=0o700, parents=True, exist_ok=True)
     reader, threads = Reader(version), (os.cpu_count() or 1) + 1
     pending: deque[Future[dict[str, Any]]] = deque()
     with ThreadPoolExecutor(threads) as pool:
@@ -115,12 +117,19 @@ def _write(outcome: Outcome, file: Path, version_id: str, prefix: Path) -> None:
             (report,) = results_of(
                 outcome, read_dataset(file, pixels=False), [ResultKind.SR], version_id
             )
-            Path(f"{prefix}.{report.kind}.dcm").write_bytes(report.data)
+            _save(f"{prefix}.{report.kind}.dcm", report.data)
     elif outcome.source is not None:
         for result in results_of(
             outcome, outcome.source, [ResultKind.SR, ResultKind.HEATMAP], version_id
         ):
-            Path(f"{prefix}.{result.kind}.dcm").write_bytes(result.data)
+            _save(f"{prefix}.{result.kind}.dcm", result.data)
     elif outcome.picture is not None:
         rgb = draw_heatmap(outcome.picture, outcome.verdict)
-        Path(f"{prefix}.heatmap.png").write_bytes(cv2.imencode(".png", rgb[..., ::-1])[1].tobytes())
+        _save(f"{prefix}.heatmap.png", cv2.imencode(".png", rgb[..., ::-1])[1].tobytes())
+
+
+def _save(name: str, data: bytes) -> None:
+    """Results hold patient data, so only their owner may read them, whatever stood there before."""
+    Path(name).unlink(missing_ok=True)
+    with open(name, "xb", opener=partial(os.open, mode=0o600)) as file:
+        file.write(data)

@@ -27,6 +27,7 @@ class Outcome:
 
     @property
     def verdict(self) -> Verdict:
+        """What the results say of an analysed image."""
         reading = self.reading
         assert reading
         return Verdict(

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
+from cxr_node.store.integrity import DAMAGED_IMAGE
 from cxr_node.store.tables import Delivery, Job, Priority
 
 
@@ -22,10 +23,16 @@ class Deliveries(NamedTuple):
 
 
 def analyses(session: Session) -> Analyses:
+    """The images that wait for analysis."""
     live = Job.priority < Priority.BACKGROUND
     waiting = session.execute(select(func.count(), func.min(Job.created_at)).where(live)).one()
     behind = session.scalars(select(func.count(Job.id)).where(~live)).one()
     return Analyses(waiting[0], waiting[1], behind)
+
+
+def damaged_images(session: Session) -> int:
+    """How many cases wait because their file is missing or damaged."""
+    return session.scalars(select(func.count(Job.id)).where(Job.error == DAMAGED_IMAGE)).one()
 
 
 def deliveries(session: Session) -> dict[str, Deliveries]:

@@ -1,6 +1,6 @@
 """Checking an installation part by part, without sending any image or result."""
 
-import tempfile
+import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
@@ -13,12 +13,14 @@ from cxr_node.faults import SetupError, Unavailable
 from cxr_node.network import tls
 from cxr_node.settings import Destination, Recipient, Settings
 from cxr_node.status import Status
-from cxr_node.store import Store
+from cxr_node.store import Store, policies
 from cxr_node.store.tables import Case, Delivery
 from cxr_worker import broker
 from cxr_worker.inference.readers import Readers
-from cxr_worker.monitoring import health
+from cxr_worker.monitoring import backlog, certificates, health
 from cxr_worker.versions.registry import Registry
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -26,9 +28,15 @@ class Check:
     subject: str
     passed: bool
     detail: str
+    warning: bool = False  #: it passed, but an admin should know
+
+
+class _Caution(Exception):
+    """Nothing is broken, but this may not be what the admin expects."""
 
 
 def examine(settings: Settings) -> Iterator[Check]:
+    """Check each part in turn. One that fails stops no other."""
     store = cache(partial(Store.open, settings))
     checks: dict[str, Callable[[], str]] = {
         "config": lambda: _config(settings),
@@ -36,7 +44,11 @@ def examine(settings: Settings) -> Iterator[Check]:
         "disk": lambda: _disk(settings, store()),
         "broker": lambda: _broker(settings),
         "inference": lambda: _inference(settings, store()),
+        "processes": lambda: _processes(store()),
+        "mode": lambda: _mode(store()),
     }
+    for certificate in certificates.configured(settings):
+        checks[certificate.key] = partial(_certificate, certificate)
     for destination in settings.recipients:
         checks[f"destination {destination.name}"] = partial(_destination, settings, destination)
     for subject, check in checks.items():
@@ -44,6 +56,11 @@ def examine(settings: Settings) -> Iterator[Check]:
             yield Check(subject, True, check())
         except (SetupError, Unavailable, Rejected, OSError) as error:
             yield Check(subject, False, str(error))
+        except _Caution as caution:
+            yield Check(subject, True, str(caution), warning=True)
+        except Exception as error:
+            log.exception("the check of %s failed", subject)
+            yield Check(subject, False, f"internal error ({type(error).__name__})")
 
 
 def _config(settings: Settings) -> str:
@@ -60,6 +77,7 @@ def _config(settings: Settings) -> str:
 
 
 def _database(settings: Settings, store: Store) -> str:
+    store.db.check_every_page()
     pending = select(Delivery.destination).where(Delivery.due_at.is_not(None)).distinct()
     with store.db.read() as session:
         stranded = set(session.scalars(pending)) - {each.name for each in settings.recipients}
@@ -72,9 +90,10 @@ def _database(settings: Settings, store: Store) -> str:
 
 
 def _disk(settings: Settings, store: Store) -> str:
-    with tempfile.TemporaryFile(dir=store.spool.root, buffering=0) as file:
-        file.write(b"\0")
     health.check_disk(settings, store)
+    with store.db.read() as session:
+        if damaged := backlog.damaged_images(session):
+            raise SetupError(f"images that are missing or damaged, to be sent again: {damaged}")
     return f"{store.spool.free_bytes() / 2**30:.1f} GiB free in {settings.data_dir}"
 
 
@@ -92,6 +111,28 @@ def _inference(settings: Settings, store: Store) -> str:
     Readers(settings, registry).check(version.id)
     where = f"Triton at {settings.triton_url}" if settings.triton_url else "this machine"
     return f"version {version.id} is ready on {where}"
+
+
+def _processes(store: Store) -> str:
+    if problems := health.problems(store):
+        raise Unavailable("; ".join(dict.fromkeys(problems.values())))
+    return "a listener and a worker are running"
+
+
+def _mode(store: Store) -> str:
+    with store.db.read() as session:
+        if policies.current(session).silent:
+            raise _Caution("silent: images are analysed, and no result is sent")
+    return "live: results are sent"
+
+
+def _certificate(certificate: certificates.Certificate) -> str:
+    detail = str(certificate).removeprefix(f"{certificate.key} ")
+    if not certificate.is_valid:
+        raise SetupError(detail)
+    if certificate.needs_attention:
+        raise _Caution(detail)
+    return detail
 
 
 def _destination(settings: Settings, destination: Recipient) -> str:

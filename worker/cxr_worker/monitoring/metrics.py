@@ -1,6 +1,7 @@
 """Prometheus metrics. They are read from the database, so one scrape covers every process."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -10,12 +11,13 @@ from prometheus_client.registry import Collector
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from cxr_node.faults import Unavailable
 from cxr_node.settings import Settings
 from cxr_node.status import Status
 from cxr_node.store import Store, refusals
 from cxr_node.store.tables import Case, Delivery, DestinationHealth, now
-from cxr_worker.monitoring import backlog
-from cxr_worker.monitoring.health import Role, living
+from cxr_worker.monitoring import backlog, certificates
+from cxr_worker.monitoring.health import Role, living, problems
 
 _WINDOW = timedelta(minutes=5)
 _QUANTILES = (0.5, 0.95, 1.0)
@@ -26,14 +28,28 @@ class NodeCollector(Collector):
         self._settings, self._store = settings, store
 
     def collect(self) -> Iterator[Metric]:
-        free = self._store.spool.free_bytes()
-        yield GaugeMetricFamily("cxr_triage_spool_free_bytes", "Free space for images", free)
-        with self._store.db.read() as session:
+        """Every metric that can be had. When some cannot, `ready` must still get through."""
+        ready = not problems(self._store)
+        yield GaugeMetricFamily("cxr_triage_ready", "1 if images are received and analysed", ready)
+        yield _certificates(self._settings)
+        with suppress(OSError):
+            free = self._store.spool.free_bytes()
+            yield GaugeMetricFamily("cxr_triage_spool_free_bytes", "Free space for images", free)
+        with suppress(Unavailable), self._store.db.read() as session:
             yield from _processes(session)
             yield from _refusals(session)
             yield from _backlog(session)
             yield from _destinations(session, [each.name for each in self._settings.recipients])
             yield from _recent_work(session)
+
+
+def _certificates(settings: Settings) -> Metric:
+    left = GaugeMetricFamily(
+        "cxr_triage_certificate_expiry_seconds", "Time until it expires", labels=["certificate"]
+    )
+    for each in certificates.configured(settings):
+        left.add_metric([each.key], (each.expires - now()).total_seconds())
+    return left
 
 
 def _processes(session: Session) -> Iterator[Metric]:
@@ -55,7 +71,8 @@ def _refusals(session: Session) -> Iterator[Metric]:
 
 
 def _age(moment: datetime | None) -> float:
-    return (now() - moment).total_seconds() if moment else 0
+    """A time in the future is from before the clock was set back, and should alert too."""
+    return abs(now() - moment).total_seconds() if moment else 0
 
 
 def _backlog(session: Session) -> Iterator[Metric]:
@@ -64,6 +81,8 @@ def _backlog(session: Session) -> Iterator[Metric]:
     yield GaugeMetricFamily("cxr_triage_backlog", "Images waiting for analysis", count)
     yield GaugeMetricFamily("cxr_triage_oldest_job_age_seconds", "Age of the oldest of them", age)
     yield GaugeMetricFamily("cxr_triage_backfill_backlog", "Backfilled images waiting", behind)
+    damaged = backlog.damaged_images(session)
+    yield GaugeMetricFamily("cxr_triage_damaged_images", "Images to be sent again", damaged)
 
 
 def _destinations(session: Session, configured: list[str]) -> Iterator[Metric]:
@@ -107,13 +126,11 @@ def _recent_work(session: Session) -> Iterator[Metric]:
             session.scalars(select(Delivery.send_seconds).where(Delivery.delivered_at > since))
         ),
     }
-    steps = GaugeMetricFamily(
-        "cxr_triage_step_seconds",
-        "Time per step in the last 5 minutes",
-        labels=["step", "quantile"],
-    )
+    # Only a summary may have the label `quantile`.
+    steps = Metric("cxr_triage_step_seconds", "Time per step in the last 5 minutes", "summary")
     for step, seconds in samples.items():
         if known := [each for each in seconds if each is not None]:
             for quantile in _QUANTILES:
-                steps.add_metric([step, str(quantile)], float(np.quantile(known, quantile)))
+                labels = {"step": step, "quantile": str(quantile)}
+                steps.add_sample(steps.name, labels, float(np.quantile(known, quantile)))
     yield steps
