@@ -2,8 +2,11 @@ import threading
 from datetime import date
 
 import pytest
-from pydicom import uid
+from pydicom import Dataset, uid
+from pynetdicom import evt
+from pynetdicom.sop_class import StudyRootQueryRetrieveInformationModelFind
 
+from cxr_node.backfill import query
 from cxr_node.backfill.run import Backfill, Request
 from cxr_node.faults import SetupError, Unavailable
 from cxr_node.receiving.listener import listening
@@ -14,6 +17,7 @@ from cxr_worker.versions.datasets import labelled_cases
 from tests.support.cases import add_case
 from tests.support.orthanc import Orthanc
 from tests.support.outbox import small_image
+from tests.support.pacs import Pacs
 from tests.support.processes import wait_until
 from tests.support.radiographs import radiograph
 
@@ -123,11 +127,73 @@ def test_it_waits_while_there_is_live_work(stored_site, monkeypatch):
         wait_until(lambda: site.rows(BackfillStudy, BackfillStudy.finished_at.is_not(None)), "it")
 
 
-def test_a_list_that_the_pacs_cut_short_is_reported(site):
+def test_a_day_that_the_pacs_caps_is_split_by_time(site):
+    times = ("000000", "0930", "115959.5", "120000", "120130", "235959.999")
+    with archive(site, LimitFindResults=2) as orthanc:
+        for time in times:
+            orthanc.upload(small_image(StudyTime=time))
+        tally = backfill(site, dry_run=True)
+    assert (tally.fetched, tally.incomplete_days) == (len(times), 0)
+
+
+def test_a_list_that_no_split_can_complete_is_reported(site):
     with archive(site, LimitFindResults=1) as orthanc:
         for _ in range(2):
-            orthanc.upload(small_image())
+            orthanc.upload(small_image(StudyTime="093000"))
         assert backfill(site, dry_run=True).incomplete_days == 1
+
+
+def finder(site, handler):
+    """A PACS of our own making, and the means to query it."""
+    server = Pacs(classes=[StudyRootQueryRetrieveInformationModelFind])
+    server.handlers.append((evt.EVT_C_FIND, handler))
+    site.configure(destinations=[server.destination])
+    return server, query.Pacs(site.settings.destinations[0], site.settings.backfill)
+
+
+def match(number):
+    study = Dataset()
+    study.StudyInstanceUID = f"1.2.{number}"
+    return 0xFF00, study
+
+
+def test_a_silent_cap_is_found_out(site):
+    def first_fifty(event):
+        start, _, end = event.identifier.get("StudyTime", "").partition("-")
+        times = [f"{hour:02}{minute}00" for hour in range(24) for minute in (10, 30, 50)]
+        yield from [match(f"1{time}") for time in times if start <= time <= (end or "24")][:50]
+
+    server, pacs = finder(site, first_fifty)
+    with server:
+        day = pacs.studies_on(DAY, "")
+        pacs.hang_up()
+    assert (len(day.studies), day.trouble) == (72, None)
+
+
+def test_a_pacs_that_ignores_the_time_is_not_asked_about_every_second(site):
+    asked = []
+
+    def always_capped(event):
+        asked.append(event)
+        yield from (match(1), (0xA700, None))
+
+    server, pacs = finder(site, always_capped)
+    with server:
+        assert "0xA700" in pacs.studies_on(DAY, "").trouble
+        pacs.hang_up()
+    assert len(asked) < 60
+
+
+def test_an_answer_that_never_ends_is_given_up(site):
+    def endless(event):
+        while event.assoc.is_established and not server.responsive.wait(0.02):
+            yield match(1)
+
+    site.configure(backfill={"timeout_seconds": 1})
+    server, pacs = finder(site, endless)
+    server.responsive.clear()
+    with server, pytest.raises(Unavailable, match="did not finish answering in 1 s"):
+        pacs.studies_on(DAY, "")
 
 
 def test_a_pacs_that_does_not_know_the_node_is_an_error_that_names_the_title(site):

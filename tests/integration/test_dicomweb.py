@@ -21,6 +21,16 @@ STORED_IN_XML = b"""<NativeDicomModel><DicomAttribute keyword="ReferencedSOPSequ
 <Value number="1">1.2.3.4</Value></DicomAttribute></Item></DicomAttribute></NativeDicomModel>"""
 
 
+def xml_report(sequence="00081199", failure=""):
+    """As PS3.19 has it: in a namespace, and with tags but no keywords."""
+    reason = f'<DicomAttribute tag="00081197" vr="US"><Value number="1">{failure}</Value>'
+    return f"""<?xml version="1.0" encoding="utf-8"?>
+<NativeDicomModel xmlns="http://dicom.nema.org/PS3.19/models/NativeDICOM" xml:space="preserve">
+<DicomAttribute tag="00081190" vr="UR"/><DicomAttribute tag="{sequence}" vr="SQ"><Item number="1">
+<DicomAttribute tag="00081155" vr="UI"><Value number="1">{UID}</Value></DicomAttribute>
+{failure and reason + "</DicomAttribute>"}</Item></DicomAttribute></NativeDicomModel>""".encode()
+
+
 def report(failure=None, uid=UID):
     item = {"00081155": {"vr": "UI", "Value": [uid]}}
     if failure:
@@ -71,6 +81,10 @@ def test_orthanc_gets_a_flagged_images_results_with_the_right_password(site, ste
         ((202, {}, b""), "did not list it"),
         ((200, {"Content-Type": "text/html"}, b"<h1>Sign in</h1>"), "did not list it"),
         ((200, JSON, b"[1"), "did not list it"),
+        ((200, JSON, b"[" * 100_000), "did not list it"),
+        ((200, JSON, b'{"error": "sign in"}'), "did not list it"),
+        ((200, XML, xml_report("00081198", 0xA700)), "reason 0xA700"),
+        ((202, XML, xml_report("0008119A", 0xC000)), "reason 0xC000"),
         ((500, JSON, b'{"error": "disk"}'), "HTTP 500"),
         ((302, {"Location": "/elsewhere"}, b""), "redirect"),
     ],
@@ -89,6 +103,9 @@ def test_an_answer_that_does_not_say_stored_is_no_delivery(site, archive, answer
     [
         (202, JSON, report()),
         (202, XML, STORED_IN_XML),
+        (200, XML, xml_report()),
+        (200, {"Content-Type": "text/xml"}, xml_report().decode().encode("utf-8-sig")),
+        (200, XML, b"<NativeDicomModel/>"),
         (409, JSON, report(0x0111)),
         (200, JSON, b"[%s]\n" % report()),
         (200, {}, b""),
@@ -103,7 +120,6 @@ def test_stored_with_a_warning_or_stored_before_is_a_delivery(site, archive, ans
     assert (site.unfinished(), len(archive.received)) == (0, 1)
 
 
-@pytest.mark.filterwarnings("ignore:No bulk data URI handler")
 def test_no_proxy_redirect_or_address_in_an_answer_takes_it_elsewhere(site, archive, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as bystander:
         elsewhere = f"http://127.0.0.1:{bystander.getsockname()[1]}"

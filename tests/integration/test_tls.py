@@ -2,9 +2,14 @@ import socket
 import ssl
 
 import pytest
+import trustme
 
+from cxr_admin_ui.server import serving
 from cxr_node.faults import SetupError
+from cxr_node.network import tls
 from cxr_node.receiving.listener import listening
+from cxr_node.settings.tls import ClientTls
+from cxr_worker.versions.registry import Registry
 from tests.support.orthanc import Orthanc
 from tests.support.outbox import couriers, post, small_image, wait_for_error
 from tests.support.pacs import echo
@@ -51,8 +56,8 @@ def test_orthanc_and_the_node_exchange_objects_with_certificates_on_both_sides(s
             ({"ca": pki.ca} | pki.forged, "TLS failed"),
             (False, "no DICOM answer"),
         ]
-        for tls, error in refused:
-            site.configure(destinations=[orthanc.destination | {"tls": tls}])
+        for security, error in refused:
+            site.configure(destinations=[orthanc.destination | {"tls": security}])
             with couriers(site):
                 wait_for_error(site, error)
         assert not orthanc.study(result.StudyInstanceUID)
@@ -70,7 +75,7 @@ def test_an_orthanc_with_a_forged_certificate_can_neither_send_nor_receive(site,
         ):
             orthanc.push_to_node(orthanc.upload(small_image()))
         assert not site.rows()
-        assert "rejected a caller at 127.0.0.1: its certificate is not trusted" in caplog.text
+        assert "from a caller at 127.0.0.1: its certificate is not trusted" in caplog.text
 
         site.configure(destinations=[orthanc.destination | {"tls": {"ca": pki.ca} | pki.local}])
         post(site)
@@ -85,6 +90,31 @@ def test_a_client_certificate_is_needed_only_with_a_client_ca(site, pki):
     with listener(site, tls=pki.local | {"client_ca": pki.ca}):
         assert not echo(site.port, tls_args=client(pki))
         assert echo(site.port, tls_args=client(pki, pki.local))
+
+
+def test_neither_dicom_nor_the_web_agrees_to_rsa_key_exchange(site):
+    authority, file = trustme.CA(), site.folder / "rsa.pem"
+    leaf = authority.issue_cert("127.0.0.1", key_type=trustme.KeyType.RSA)
+    leaf.private_key_and_cert_chain_pem.write_to_path(file)
+
+    def shake_hands(port, cipher):
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        authority.configure_trust(context)
+        context.maximum_version = ssl.TLSVersion.TLSv1_2
+        context.set_ciphers(cipher)
+        with socket.create_connection(("127.0.0.1", port)) as plain:
+            context.wrap_socket(plain, server_hostname="127.0.0.1").close()
+
+    site.configure(web={"certificate": file, "run_jobs": False})
+    Registry(site.settings, site.store).initialise()
+    with listener(site, tls={"certificate": file}), serving(site.settings, site.store):
+        for port in (site.port, site.web_port):
+            shake_hands(port, "ECDHE-RSA-AES128-GCM-SHA256")
+            for cipher in ("AES128-GCM-SHA256", "ECDHE-RSA-AES128-SHA"):
+                with pytest.raises(ssl.SSLError):
+                    shake_hands(port, cipher)
+    offered = {cipher["kea"] for cipher in tls.client_context(ClientTls()).get_ciphers()}
+    assert offered == {"kx-any", "kx-ecdhe", "kx-dhe"}  # The first is TLS 1.3's.
 
 
 def test_tls_can_have_a_port_of_its_own(site, pki):
@@ -118,6 +148,6 @@ def test_a_caller_is_admitted_only_from_an_allowed_address(site, caplog):
 
 
 def test_a_key_that_does_not_fit_stops_the_start_and_is_named(site, pki):
-    tls = pki.local | {"private_key": pki.forged["private_key"]}
-    with pytest.raises(SetupError, match=r"forged\.key"), listener(site, tls=tls):
+    files = pki.local | {"private_key": pki.forged["private_key"]}
+    with pytest.raises(SetupError, match=r"forged\.key"), listener(site, tls=files):
         pass

@@ -5,7 +5,7 @@ from standardwebhooks import Webhook, WebhookVerificationError
 
 from cxr_node.store.tables import AuditEntry
 from tests.support.outbox import couriers, post_flag, wait_for_error
-from tests.support.receivers import WebServer
+from tests.support.receivers import HttpProxy, WebServer
 
 SECRET = "whsec_" + base64.b64encode(bytes(range(32))).decode()
 
@@ -61,6 +61,31 @@ def test_neither_a_redirect_nor_a_proxy_takes_it_elsewhere(site, server, monkeyp
         with announce(site, server):
             wait_for_error(site, "redirect")
     assert not elsewhere.received
+
+
+@pytest.mark.parametrize("encrypted", [False, True])
+def test_a_configured_proxy_is_used_and_sees_nothing_inside_tls(site, pki, encrypted):
+    with WebServer(pki.local if encrypted else None) as server, HttpProxy(server.port) as proxy:
+        route = {"host": "127.0.0.1", "port": proxy.port, "username": "node", "password": "open"}
+        with announce(site, server, proxy=route, tls=encrypted and {"ca": pki.ca}):
+            site.wait_until_idle()
+    (seen,), (request,) = proxy.received, server.received
+    assert b"Proxy-Authorization: Basic " + base64.b64encode(b"node:open") in seen
+    if encrypted:
+        assert seen.startswith(f"CONNECT 127.0.0.1:{server.port} ".encode())
+        assert b"hunter2" not in seen
+        assert "Proxy-Authorization" not in request.headers
+    else:
+        assert seen.startswith(f"POST {server.url}/hook?key=hunter2 ".encode())
+
+
+def test_a_proxy_that_refuses_is_named_and_not_gone_around(site, pki):
+    with WebServer(pki.local) as server, HttpProxy(server.port) as proxy:
+        proxy.refusal = b"HTTP/1.1 407 Proxy Authentication Required\r\n\r\n"
+        route = {"host": "127.0.0.1", "port": proxy.port}
+        with announce(site, server, proxy=route, tls={"ca": pki.ca}):
+            wait_for_error(site, "the proxy at 127.0.0.1 answered with HTTP 407")
+    assert not server.received
 
 
 def test_a_certificate_for_another_host_is_refused_unless_that_host_is_named(site, pki):

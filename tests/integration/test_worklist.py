@@ -46,7 +46,10 @@ def test_a_running_node_raises_a_study_once_and_the_patient_id_arrives_intact(si
         (lambda id: b"", "no answer in 1 s"),
         (lambda id: None, "closed the connection"),
         (lambda id: b"\x0bOK\x1c\r", "no answer in 1 s"),
-        (lambda id: ack("AA", "another"), "another control ID"),
+        (lambda id: ack("AA", id[::-1]), "another control ID"),
+        (lambda id: ack("AE", "1"), "answered AE"),
+        (lambda id: ack("AA", "1") + ack("AE", id), "answered AE"),
+        (lambda id: ack("AR", id).strip(b"\x0b\x1c\r"), "answered AR"),
     ],
 )
 def test_nothing_but_its_own_acceptance_ends_the_retries(site, ris, answer, error):
@@ -82,6 +85,25 @@ def test_a_commit_accept_is_enough_and_a_stray_ack_is_passed_over(site, ris, ans
     with couriers(site):
         site.wait_until_idle()
     assert len(ris.received) == 1
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        lambda id: ack("AA", id)[1:-2],
+        lambda id: f"MSH|^~\\&|RIS\nMSA|AA|{id}".encode(),
+        lambda id: b"\x0bMSH|^~\\&|RIS\rMSA|AA\x1c",
+        lambda id: ack("AA", ""),
+        lambda id: ack("AA", "MSG00001"),
+    ],
+    ids=["no framing", "no end at all", "no control ID", "an empty one", "a constant one"],
+)
+def test_a_bent_acknowledgement_is_the_answer(site, ris, answer):
+    ris.answer = answer
+    post_flag(site)
+    with couriers(site):
+        wait_until(lambda: (row := site.rows(Delivery)[0]).error or row.delivered_at, "an attempt")
+    assert (site.unfinished(), len(ris.received)) == (0, 1)
 
 
 def test_a_site_can_insist_on_the_application_ack(site, ris):

@@ -62,7 +62,7 @@ class Connection:
         with suppress(OSError):  # With no descriptors to spare, the association still works.
             _Waker(association)  # It is kept by the hooks that it sets.
 
-    def fail(self, fault: str, event: str = _INVALID_PDU) -> None:
+    def fail(self, fault: str | None, event: str = _INVALID_PDU) -> None:
         """Abort, from the thread that reads."""
         self.fault = self.fault or fault
         self._dul.event_queue.put(event)
@@ -84,7 +84,8 @@ class Connection:
         except TimeoutError:
             self.fail("was too slow", _CONNECTION_CLOSED)
         except OSError, EOFError, StopIteration:
-            self.fail("hung up without releasing", _CONNECTION_CLOSED)
+            expected = self._dul.state_machine.current_state == _AWAITING_CLOSE
+            self.fail(None if expected else "hung up without releasing", _CONNECTION_CLOSED)
         else:
             self._dul._recv_pdu.put(pdu)
             self._dul.event_queue.put(event)
