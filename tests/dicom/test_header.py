@@ -61,6 +61,13 @@ def test_names_are_decoded_in_their_character_set(character_set, name):
     assert header(SpecificCharacterSet=character_set, PatientName=name).patient_name == name
 
 
+@pytest.mark.parametrize("escape", [b"\x1b$)A", b""], ids=["escaped", "not escaped"])
+def test_a_name_in_gb_2312_is_decoded(escape):
+    name = b"Li^Ming=" + escape + "李^".encode("gb2312") + escape + "明".encode("gb2312")
+    read = header(SpecificCharacterSet=["", "ISO 2022 IR 58"], PatientName=name)
+    assert read.patient_name == "Li^Ming=李^明"
+
+
 @pytest.mark.parametrize(
     ("age", "born", "years", "child"),
     [

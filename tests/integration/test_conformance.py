@@ -109,7 +109,7 @@ def test_the_limits():
         limits.MAX_PIXELS,
         limits.MIN_SIDE,
         limits.MAX_FRAGMENTS,
-        limits.MAX_HEADER_READS,
+        limits.MAX_HEADER_ELEMENTS,
         limits.MAX_SEQUENCE_BYTES / 2**20,
     ]
 

@@ -4,6 +4,7 @@ from hl7apy.consts import VALIDATION_LEVEL
 from hl7apy.parser import parse_message
 from hypothesis import given
 from hypothesis import strategies as st
+from pydicom import Dataset
 
 from cxr_node.delivery.flag import Flag
 from cxr_node.delivery.hl7 import escape, oru_r01
@@ -72,6 +73,15 @@ def test_any_text_comes_back_as_it_went_and_breaks_no_frame(text):
     assert not set(escaped) & set("|^&~\r\n\x0b\x1c")
     assert escaped != '""'
     assert hl7.parse("MSH|^~\\&|").unescape(escaped) == text
+
+
+@pytest.mark.parametrize("issuer", ["NORTHSIDE", ""])
+def test_an_issuers_universal_id_is_carried_in_pid_3(issuer):
+    item = Dataset()
+    item.UniversalEntityID, item.UniversalEntityIDType, item.IdentifierTypeCode = "1.2", "ISO", "MR"
+    sent = message(IssuerOfPatientID=issuer, IssuerOfPatientIDQualifiersSequence=[item]).decode()
+    assert f"|INV-4711^^^{issuer}&1.2&ISO^MR|" in sent
+    assert parse_message(sent, validation_level=VALIDATION_LEVEL.STRICT).validate()
 
 
 def test_a_name_bends_to_the_character_set_but_an_id_does_not():

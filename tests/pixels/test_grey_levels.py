@@ -311,3 +311,31 @@ def test_any_description_of_the_pixels_gives_a_picture_or_a_reason(
         picture = rendered(source).picture
         assert (picture.dtype, picture.ndim) == (np.uint8, 2)
         assert max(picture.shape) <= 1024
+
+
+BRIGHTENED = np.rint(np.sqrt(CHEST / 4095) * 4095).astype(np.uint16)
+
+
+@pytest.mark.parametrize("signed", [0, 1])
+def test_a_voi_table_takes_the_unsigned_output_of_a_modality_table(signed):
+    source = radiograph(
+        BRIGHTENED.astype(np.int16) - 2048 * signed,
+        PixelRepresentation=signed,
+        ModalityLUTSequence=table(RAMP + 40000, 16, -2048 * signed),
+        VOILUTSequence=table(np.rint(RAMP**2 / 4095), 12, 40000),
+    )
+    assert_shows(rendered(source).picture)
+
+
+@pytest.mark.parametrize("polarity", ["MONOCHROME1", "MONOCHROME2"])
+def test_a_falling_presentation_table_inverts_once(polarity):
+    falling = table(np.rint(RAMP[::-1] ** 2 / 4095), 12)
+    negative = radiograph(
+        4095 - BRIGHTENED, PhotometricInterpretation=polarity, PresentationLUTSequence=falling
+    )
+    assert_shows(rendered(negative).picture)
+
+
+def test_a_presentation_table_of_any_length_follows_the_window():
+    curve = table(np.linspace(0, 1, 256) ** 2 * 65535, 16)
+    assert_shows(rendered(radiograph(BRIGHTENED, PresentationLUTSequence=curve)).picture)

@@ -10,7 +10,7 @@ import pytest
 from pydicom import uid
 
 from cxr_node.dicom.header import Header, read_dataset
-from cxr_node.dicom.limits import MAX_FRAGMENTS, MAX_HEADER_READS, MAX_OBJECT_BYTES
+from cxr_node.dicom.limits import MAX_FRAGMENTS, MAX_HEADER_ELEMENTS, MAX_OBJECT_BYTES
 from cxr_node.errors import Declined, Unreadable
 from cxr_node.pixels import open_image
 from tests.pixels.pictures import CHEST
@@ -63,7 +63,7 @@ def test_a_jpeg_that_claims_a_huge_size_alone_or_under_a_small_header(refused):
     struct.pack_into(">HH", data, data.index(b"\xff\xc0") + 5, 60000, 60000)
     refused(data, Declined, "over the limit")
     inside = encapsulated(radiograph(CHEST), uid.JPEGBaseline8Bit, data)
-    refused(file_bytes(inside), Unreadable, "not of the size")
+    refused(file_bytes(inside), Declined, "over the limit")
 
 
 def test_jpeg_2000_cut_into_tiles_of_one_pixel(refused):
@@ -112,5 +112,5 @@ def test_the_header_of_a_deflate_bomb_is_still_read():
 
 def test_a_header_of_endless_empty_items(refused):
     data = file_bytes(radiograph(CHEST))
-    sequence = b"\x40\x00\x75\x02SQ\0\0\xff\xff\xff\xff" + EMPTY_ITEM * MAX_HEADER_READS
-    refused(data[: data.index(PIXEL_DATA)] + sequence, Unreadable, "too many elements", 128)
+    sequence = b"\x40\x00\x75\x02SQ\0\0\xff\xff\xff\xff" + EMPTY_ITEM * MAX_HEADER_ELEMENTS
+    refused(data[: data.index(PIXEL_DATA)] + sequence, Unreadable, "too many elements")

@@ -9,7 +9,12 @@ from hypothesis import strategies as st
 from pydicom import uid
 
 from cxr_node.dicom.header import Header, read_dataset
-from cxr_node.dicom.sop_classes import TRANSFER_SYNTAXES
+from cxr_node.dicom.sop_classes import (
+    JPEG_XL,
+    JPEG_XL_FROM_JPEG,
+    JPEG_XL_LOSSLESS,
+    TRANSFER_SYNTAXES,
+)
 from cxr_node.errors import Declined, Unreadable
 from cxr_node.pixels import image_of, open_image
 from tests.pixels.pictures import CHEST, assert_shows, rendered
@@ -32,6 +37,10 @@ def jpeg_lossless(pixels, bits=12, predictor=1):
     return imagecodecs.jpeg8_encode(pixels, lossless=True, predictor=predictor, bitspersample=bits)
 
 
+def jpeg_xl(pixels, bits=12, **options):
+    return imagecodecs.jpegxl_encode(pixels, bitspersample=bits, effort=3, **options)
+
+
 # An independent implementation writes all that it can.
 DCMTK = {
     uid.ExplicitVRLittleEndian: ("dcmconv", "+te"),
@@ -52,6 +61,11 @@ ENCODERS = {
     uid.HTJ2KLossless: lambda pixels, _: imagecodecs.htj2k_encode(pixels, reversible=True),
     uid.HTJ2KLosslessRPCL: lambda pixels, _: imagecodecs.htj2k_encode(pixels, reversible=True),
     uid.HTJ2K: lambda pixels, _: imagecodecs.htj2k_encode(pixels, 0.0002, reversible=False),
+    JPEG_XL_LOSSLESS: lambda pixels, bits: jpeg_xl(pixels, bits, lossless=True),
+    JPEG_XL: lambda pixels, bits: jpeg_xl(pixels, bits, distance=0.3, usecontainer=True),
+    JPEG_XL_FROM_JPEG: lambda pixels, _: imagecodecs.jpegxl_encode_jpeg(
+        imagecodecs.jpeg8_encode(pixels, 95)
+    ),
 }
 
 
@@ -64,6 +78,7 @@ def converted(dataset, folder, program, *options):
 @pytest.mark.parametrize("bits", [8, 12])
 @pytest.mark.parametrize("syntax", TRANSFER_SYNTAXES, ids=lambda syntax: syntax.keyword)
 def test_every_listed_syntax_gives_the_same_picture(syntax, bits, tmp_path):
+    bits = 8 if syntax == JPEG_XL_FROM_JPEG else bits
     pixels = CHEST if bits == 12 else np.rint(CHEST / 4095 * 255).astype(np.uint8)
     source = radiograph(pixels)
     if syntax in DCMTK:
@@ -152,6 +167,7 @@ FRAMES = {
     "jpeg-ls": lambda: imagecodecs.jpegls_encode(CHEST),
     "jpeg 2000": lambda: jpeg_2000(CHEST),
     "high throughput": lambda: imagecodecs.htj2k_encode(CHEST, reversible=True),
+    "jpeg xl": lambda: jpeg_xl(CHEST, lossless=True),
 }
 
 
@@ -163,10 +179,42 @@ def test_half_a_codestream_is_never_shown_as_a_picture(codec, ending):
         rendered(encapsulated(radiograph(CHEST), uid.JPEG2000, frame[: len(frame) // 2] + ending))
 
 
+@pytest.mark.parametrize("size", [{"Rows": 250}, {"Rows": 240, "Columns": 255}], ids=str)
 @pytest.mark.parametrize("codec", FRAMES)
-def test_a_codestream_of_another_size_than_the_header_is_not_decoded(codec):
-    with pytest.raises(Unreadable, match="not of the size"):
-        rendered(encapsulated(radiograph(CHEST, Rows=100), uid.JPEG2000, FRAMES[codec]()))
+def test_a_codestream_has_the_last_word_on_its_size(codec, size):
+    image = rendered(encapsulated(radiograph(CHEST, **size), uid.JPEG2000, FRAMES[codec]()))
+    assert_shows(image.picture, within=1)
+    assert image.notes == ("Rows and Columns do not match the pixels, and were ignored",)
+
+
+@pytest.mark.parametrize("size", [{"Columns": 236}, {"Rows": 240, "Columns": 255}], ids=str)
+def test_uncompressed_rows_of_another_length_than_stated_are_not_sheared(size):
+    assert_shows(rendered(radiograph(CHEST, **size)).picture)
+
+
+@pytest.mark.parametrize("rows", [255, 250])
+@pytest.mark.parametrize("codec", ["jpeg", "jpeg lossless", "jpeg-ls"])
+def test_a_height_that_comes_after_the_scan_is_used(codec, rows):
+    frame = bytes(FRAMES[codec]()).replace(b"\0\xff\0\xf0\1", b"\0\0\0\xf0\1", 1)
+    assert frame != FRAMES[codec]()
+    frame = frame[:-2] + b"\xff\xdc\0\4\0\xff" + frame[-2:]
+    source = encapsulated(radiograph(CHEST, Rows=rows), uid.JPEGLossless, frame)
+    assert_shows(rendered(source).picture, within=1)
+
+
+@pytest.mark.parametrize("ending", [b"", bytes(8), b"\xfe\xff\x0d\xe0\0\0\0\0"])
+def test_the_delimiter_after_the_last_fragment_is_not_needed(ending):
+    source = encapsulated(radiograph(CHEST), uid.JPEGLosslessSV1, jpeg_lossless(CHEST), fragments=3)
+    assert_shows(image_of(read_dataset(file_bytes(source)[:-8] + ending)).picture)
+
+
+@pytest.mark.parametrize(
+    "surplus", [bytes(6000), CHEST.tobytes()[:5100], bytes(CHEST.nbytes)], ids=len
+)
+def test_surplus_bytes_after_the_frame_are_passed_over(surplus):
+    image = rendered(radiograph(CHEST, PixelData=CHEST.tobytes() + surplus))
+    assert_shows(image.picture)
+    assert "longer than the header" in image.notes[0]
 
 
 @pytest.mark.parametrize("syntax", DCMTK, ids=lambda syntax: syntax.keyword)

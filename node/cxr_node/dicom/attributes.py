@@ -7,6 +7,7 @@ on malformed values, quotes them when it does, and discards the bytes that resul
 import math
 import re
 import struct
+from collections.abc import Iterable
 from functools import cache
 
 from pydicom.charset import convert_encodings, decode_bytes, python_encoding
@@ -17,9 +18,10 @@ from pydicom.filebase import DicomBytesIO
 from pydicom.filewriter import write_data_element
 from pydicom.tag import BaseTag, Tag
 from pydicom.valuerep import TEXT_VR_DELIMS
-from pydicom.values import convert_SQ
 
-from cxr_node.dicom.limits import MAX_SEQUENCE_BYTES
+from cxr_node.dicom.elements import split_items
+from cxr_node.dicom.limits import MAX_SEQUENCE_BYTES, MAX_SEQUENCE_ELEMENTS
+from cxr_node.errors import Unreadable
 
 # A keyword, or the tag of an attribute that has none of its own, such as an overlay's.
 type Name = str | int
@@ -123,12 +125,16 @@ def items(dataset: Dataset, keyword: str) -> list[Dataset]:
         return list(found.value) if found.VR == "SQ" else []
     if found is None or not found.value or len(found.value) > MAX_SEQUENCE_BYTES:
         return []
-    unknown = found.VR == "UN"  # always implicit VR little endian inside (PS3.5 6.2.2)
+    declared = element(dataset, "SpecificCharacterSet")
+    inherited = [declared] if declared else []
     try:
-        return list(
-            convert_SQ(
-                found.value, found.is_implicit_VR or unknown, found.is_little_endian or unknown
-            )
-        )
-    except Exception:  # noqa: BLE001 - pydicom raises many types on damaged input
+        return [
+            dataset_of([*inherited, *each]) for each in split_items(found, MAX_SEQUENCE_ELEMENTS)
+        ]
+    except Unreadable:
         return []
+
+
+def dataset_of(elements: Iterable[DataElement | RawDataElement]) -> Dataset:
+    """Gather elements as they stand, with no conversion."""
+    return Dataset({each.tag: each for each in elements})

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pydicom.valuerep import EXPLICIT_VR_LENGTH_32
 
 from cxr_node.dicom.attributes import tag_and_vr
+from cxr_node.dicom.elements import UNDEFINED_LENGTH
 from cxr_node.dicom.equipment import IMPLEMENTATION_CLASS_UID, IMPLEMENTATION_VERSION_NAME
 from cxr_node.errors import Unreadable
 
@@ -18,7 +19,6 @@ type Value = "str | bytes | float | NDArray[Any] | list[Mapping[str, Value]]"
 ITEM_START = b"\xfe\xff\x00\xe0\xff\xff\xff\xff"
 ITEM_END = b"\xfe\xff\x0d\xe0\0\0\0\0"
 SEQUENCE_END = b"\xfe\xff\xdd\xe0\0\0\0\0"
-UNDEFINED_LENGTH = 0xFFFFFFFF
 
 _BINARY = {"US": "<u2", "UL": "<u4", "FL": "<f4", "FD": "<f8"}
 _LONGEST = {"LO": 64, "SH": 16}

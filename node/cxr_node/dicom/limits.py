@@ -5,8 +5,9 @@ from cxr_node.errors import Declined
 MAX_OBJECT_BYTES = 256 * 2**20  # also after inflating
 MAX_PIXELS = 80_000_000  # a colour pixel counts once for each of its samples
 MIN_SIDE = 64
-# Parsed, an empty sequence item takes a hundred times its eight bytes, so size is no bound.
-MAX_HEADER_READS = 50_000
+# Parsed, an empty element takes many times its eight bytes, so size is no bound.
+MAX_HEADER_ELEMENTS = 50_000
+MAX_SEQUENCE_ELEMENTS = 5_000
 MAX_SEQUENCE_BYTES = 2**20  # of a sequence that the node looks into
 MAX_FRAGMENTS = 100_000
 

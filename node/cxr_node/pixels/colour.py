@@ -19,6 +19,8 @@ def grey_of(frame: Samples, dataset: Dataset) -> Samples:
     """
     if frame.ndim == 2:
         frame = _through_palette(frame, dataset)
+    if frame.shape[2] != 3:
+        raise Declined(f"pixels of {frame.shape[2]} samples are not supported")
     sample = thinned(frame).astype(np.int32)
     vivid = _VIVID * max(int(sample.max()), 1)
     as_rgb = np.ptp(sample, axis=-1) > vivid

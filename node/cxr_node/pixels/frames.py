@@ -1,16 +1,16 @@
 """Getting the one frame out of Pixel Data, native or encapsulated."""
 
 import struct
-from itertools import islice
+from dataclasses import replace
 
 import imagecodecs
 import numpy as np
 from pydicom import uid
 from pydicom.dataelem import DataElement, RawDataElement
 from pydicom.dataset import Dataset
-from pydicom.encaps import generate_fragments
 
 from cxr_node.dicom.attributes import byte_order, element, text
+from cxr_node.dicom.elements import UNDEFINED_LENGTH
 from cxr_node.dicom.limits import MAX_FRAGMENTS
 from cxr_node.dicom.sop_classes import TRANSFER_SYNTAXES
 from cxr_node.errors import Declined, Unreadable
@@ -21,10 +21,13 @@ from cxr_node.pixels.picture import Samples
 
 _ITEM_TAG = b"\xfe\xff\x00\xe0"
 _MULTI_FRAME = "multi-frame image"
+_MOST_SURPLUS = 0.1  # of a frame, that is dropped whatever it holds
 
 
-def decode_frame(dataset: Dataset, layout: Layout, *, in_full: bool = False) -> Samples:
-    """Return the stored words: rows by columns, by samples if there are three.
+def decode_frame(
+    dataset: Dataset, layout: Layout, notes: list[str], *, in_full: bool = False
+) -> tuple[Samples, Layout]:
+    """Return the stored words (rows by columns, by samples if three) and the layout they prove.
 
     A large JPEG 2000 frame comes back at a lower resolution, unless asked for `in_full`.
     """
@@ -39,36 +42,70 @@ def decode_frame(dataset: Dataset, layout: Layout, *, in_full: bool = False) -> 
         swapped = byte_order(dataset, "PixelData") == ">" and (
             layout.bits_allocated == 16 or pixel_data.VR == "OW"
         )
-        return _native(data, layout, swapped)
-    frame = _only_frame(data)
-    if syntax == uid.RLELossless:
-        return _run_length(frame, layout)
-    return _compressed(codestreams.inspect(frame), layout, in_full)
+        frame = _native(data, layout, swapped, notes)
+    elif syntax == uid.RLELossless:
+        frame = _run_length(_only_frame(data), layout)
+    else:
+        reduce = layout.is_grey and not (layout.signed or in_full)
+        bits = layout.bits_stored if reduce else None
+        frame, size = codestreams.decode(_only_frame(data), layout.rows, bits)
+        return frame.view(f"u{frame.itemsize}"), _resized(layout, size, notes)
+    return frame, _resized(layout, frame.shape[:2], notes)
+
+
+def _resized(layout: Layout, size: tuple[int, ...], notes: list[str]) -> Layout:
+    if size != (layout.rows, layout.columns):
+        notes.append("Rows and Columns do not match the pixels, and were ignored")
+    return replace(layout, rows=size[0], columns=size[1])
 
 
 def _is_encapsulated(pixel_data: DataElement | RawDataElement, data: memoryview) -> bool:
-    if isinstance(pixel_data, RawDataElement) and pixel_data.length == 0xFFFFFFFF:
+    if isinstance(pixel_data, RawDataElement) and pixel_data.length == UNDEFINED_LENGTH:
         return True
     return bytes(data[:4]) == _ITEM_TAG and not any(data[6:8])
 
 
-def _native(data: memoryview, layout: Layout, swapped: bool) -> Samples:
+def _native(data: memoryview, layout: Layout, swapped: bool, notes: list[str]) -> Samples:
     subsampled = layout.photometric == "YBR_FULL_422" and len(data) < layout.frame_bytes
     expected = layout.frame_bytes * 2 // 3 if subsampled else layout.frame_bytes
     if len(data) < expected:
         raise Unreadable(TRUNCATED)
-    if len(data) >= 2 * expected:
-        raise Declined(_MULTI_FRAME)
-    if len(data) > expected * 1.02:  # more than padding: the picture would be cropped or sheared
-        raise Unreadable("pixel data is longer than the header says")
     if swapped:
         data = np.frombuffer(data, "u2", len(data) // 2).byteswap().view(np.uint8).data
     if len(data) < expected or (subsampled and layout.columns % 2):
         raise Unreadable(TRUNCATED)
-    words = np.frombuffer(data[:expected], f"<u{layout.bits_allocated // 8}")
+    width = layout.bits_allocated // 8
+    words = np.frombuffer(data, f"<u{width}", len(data) // width)
+    count = expected // width
+    if layout.samples == 1 and len(words) < 2 * count:
+        columns = _row_length(words, layout)
+        if columns != layout.columns:
+            return words[: len(words) // columns * columns].reshape(-1, columns)
+    words, surplus = words[:count], words[count:]
+    if len(surplus) > count * _MOST_SURPLUS and np.ptp(surplus):
+        if len(surplus) >= count:
+            raise Declined(_MULTI_FRAME)
+        raise Unreadable("pixel data is longer than the header says")
+    if len(surplus) > 1:
+        notes.append("pixel data is longer than the header says, and the rest was ignored")
     if subsampled:  # each pair of pixels is Y Y Cb Cr
         words = words.reshape(-1, 4)[:, [0, 2, 3, 1, 2, 3]]
     return _shaped(words, layout, planar=layout.planar and not subsampled)
+
+
+def _row_length(words: Samples, layout: Layout) -> int:
+    """Return Columns, unless each pixel is far more like the one another row's length on.
+
+    That is so where Rows and Columns are swapped, and where the rows are longer than stated.
+    """
+    others = {layout.rows, len(words) // layout.rows} - {layout.columns}
+    if not others:
+        return layout.columns
+    at = np.linspace(0, len(words) - max(layout.columns, *others) - 1, 4001).astype(np.intp)
+    here = words[at].astype(np.int32)
+    steps = {each: np.abs(words[at + each] - here).mean() for each in (layout.columns, *others)}
+    best = min(others, key=steps.__getitem__)
+    return best if steps[best] < 0.75 * steps[layout.columns] else layout.columns
 
 
 def _shaped(words: Samples, layout: Layout, *, planar: bool) -> Samples:
@@ -80,12 +117,19 @@ def _shaped(words: Samples, layout: Layout, *, planar: bool) -> Samples:
 
 
 def _only_frame(data: memoryview) -> bytes:
-    try:
-        offsets, *fragments = islice(generate_fragments(bytes(data)), MAX_FRAGMENTS + 2)
-    except ValueError, struct.error:
-        raise Unreadable(DAMAGED) from None
-    if len(fragments) > MAX_FRAGMENTS:
-        raise Unreadable("pixel data has too many fragments")
+    items: list[bytes] = []
+    # Whatever follows the last item is passed over, be it a delimiter, zeros or nothing.
+    while data[:4] == _ITEM_TAG:
+        end = 8 + int.from_bytes(data[4:8], "little")
+        if end > len(data):
+            raise Unreadable(TRUNCATED)
+        if len(items) > MAX_FRAGMENTS:
+            raise Unreadable("pixel data has too many fragments")
+        items.append(bytes(data[8:end]))
+        data = data[end:]
+    if not items:
+        raise Unreadable(DAMAGED)
+    offsets, *fragments = items
     if not fragments:  # some writers leave out the offset table's item
         return offsets
     # Without a frame count, a second frame shows as a fragment that starts like the first.
@@ -112,20 +156,3 @@ def _run_length(frame: bytes, layout: Layout) -> Samples:
     except RuntimeError, ValueError, struct.error:
         raise Unreadable(DAMAGED) from None
     return _shaped(planes.view(f"<u{width}"), layout, planar=True)
-
-
-def _compressed(stream: codestreams.Codestream, layout: Layout, in_full: bool) -> Samples:
-    shape = (stream.rows, stream.columns, stream.samples)
-    if shape != (layout.rows, layout.columns, layout.samples):
-        raise Unreadable("compressed pixel data is not of the size that the header says")
-    if stream.spare_levels and layout.is_grey and not (layout.signed or in_full):
-        reduced = codestreams.decode_reduced(stream)
-        if stream.precision <= layout.bits_stored:
-            return reduced
-        # Filtering overshoots a little at edges. More than that means that the unused bits held
-        # something, which is now blended in and can only be masked at full size.
-        top = (1 << layout.bits_stored) - 1
-        if reduced.max() <= top * 1.02:
-            return np.minimum(reduced, top)
-    samples = codestreams.decode(stream)
-    return samples.view(f"u{samples.itemsize}")

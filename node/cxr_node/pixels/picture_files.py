@@ -6,7 +6,7 @@ import struct
 import cv2
 import imagecodecs
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from cxr_node.dicom.limits import check_size
 from cxr_node.errors import Unreadable
@@ -30,16 +30,19 @@ def decode_png(data: bytes) -> Samples:
 
 
 def decode_jpeg(data: bytes) -> Samples:
-    stream = codestreams.inspect(data)
-    check_size(stream.rows, stream.columns, max(stream.samples, 1))
-    if stream.precision != 8 or stream.codec is not codestreams.Codec.JPEG:
-        samples = codestreams.decode(stream)
-        return samples if samples.ndim == 2 else np.ascontiguousarray(samples[..., 0])
+    """Return the luminance, turned as Exif asks."""
+    samples, _ = codestreams.decode(data)  # which notices damage that Pillow does not
+    grey = np.ascontiguousarray(np.atleast_3d(samples)[..., 0])
+    if grey.itemsize > 1:
+        return grey
     try:
         with Image.open(io.BytesIO(data), formats=["JPEG"]) as image:
+            if image.mode != "CMYK" and image.getexif().get(ExifTags.Base.Orientation, 1) == 1:
+                return grey
             image.draft("L", None)
-            codestreams.check_jpeg_is_whole(np.asarray(image), 8)
             return np.asarray(ImageOps.exif_transpose(image).convert("L"))
+    except UnidentifiedImageError:  # JPEG-LS
+        return grey
     except OSError, ValueError, SyntaxError, struct.error:
         raise Unreadable("JPEG file is damaged or truncated") from None
 

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from pydicom.dataset import Dataset
 
+from cxr_node.dicom.elements import TOO_LARGE
 from cxr_node.dicom.limits import MAX_OBJECT_BYTES
-from cxr_node.dicom.parsing import TOO_LARGE, read_dataset
+from cxr_node.dicom.parsing import read_dataset
 from cxr_node.dicom.selection import select
 from cxr_node.errors import Declined, NotForUs, Unreadable
 from cxr_node.pixels import picture_files
@@ -21,10 +22,13 @@ from cxr_node.pixels.stored_values import BitField, StoredValues, stored_values
 
 def image_of(dataset: Dataset, *, in_full: bool = False) -> SourceImage:
     """Decode and render an image. Raises Declined or Unreadable."""
-    layout = Layout.of(dataset)
-    frame = decode_frame(dataset, layout, in_full=in_full)
-    stored = stored_values(frame, layout) if layout.is_grey else _plain(grey_of(frame, dataset))
-    notes = list(stored.notes)
+    notes: list[str] = []
+    frame, layout = decode_frame(dataset, Layout.of(dataset), notes, in_full=in_full)
+    if frame.ndim == 3 or layout.photometric == "PALETTE COLOR":
+        stored = _plain(grey_of(frame, dataset))
+    else:
+        stored = stored_values(frame, layout)
+    notes += stored.notes
     picture = render(stored, dataset, notes, layout)
     return SourceImage(picture, dataset, tuple(notes), Orientation.of(dataset))
 

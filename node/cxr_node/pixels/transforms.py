@@ -55,7 +55,7 @@ def presentation_transform(dataset: Dataset, notes: list[str]) -> Transform | No
     for item in items(dataset, "PresentationLUTSequence")[:1]:
         if (table := _table(item, signed=False)) and runs_one_way(table[1]):
             greys = _as_greys(table[1])
-            return partial(np.interp, xp=np.linspace(0, 1, len(greys)), fp=greys)
+            return lambda values: np.interp(values, np.linspace(0, 1, len(greys)), greys)
         notes.append("Presentation LUT is unusable, and was ignored")
     return None
 
