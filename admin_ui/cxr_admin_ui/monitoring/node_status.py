@@ -75,11 +75,9 @@ def node_status() -> NodeStatus:
         refused = refusals.latest(session, now() - timedelta(hours=1), 1)
     alerts = [Alert("error", f"{p.name} is failing", sentence(p.error)) for p in parts if p.error]
     undelivered = url_for("cases.index", delivery="unfinished")
-    for each in destinations:
-        if text := sentence(each.error) if each.error else _lateness("A result", each.oldest):
-            alerts.append(
-                Alert("error", f"Results are not reaching {each.name}", text, undelivered)
-            )
+    for box in destinations:
+        if text := sentence(box.error) if box.error else _lateness("A result", box.oldest):
+            alerts.append(Alert("error", f"Results are not reaching {box.name}", text, undelivered))
     queued = url_for("cases.index", outcome="queued")
     if damaged:
         title = f"{_images(damaged)} missing from storage or damaged"

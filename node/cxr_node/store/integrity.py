@@ -50,7 +50,7 @@ def _file_hash(path: Path, *, skip_meta: bool = False) -> str | None:
             if skip_meta:
                 file.seek(_META_LENGTH_AT)
                 file.seek(int.from_bytes(file.read(4), "little"), 1)
-            return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+            return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
     except OSError:  # What cannot be read is as good as lost, until it can be.
         return None
 

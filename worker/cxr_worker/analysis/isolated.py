@@ -32,7 +32,8 @@ def _main(images: list[Path]) -> bool:
     from cxr_node.pixels import open_image
 
     if len(images) == 2:
-        return np.array_equal(*(open_image(image, in_full=True).picture for image in images))
+        one, other = (open_image(image, in_full=True).picture for image in images)
+        return np.array_equal(one, other)
     with suppress(Exception):
         open_image(images[0])
     return True
