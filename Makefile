@@ -7,7 +7,7 @@ release_of = $(shell $(1) -c 'import sys; print(*sys.version_info[:2], sep=".")'
 
 WANTED := $(shell cat .python-version)
 HOW_TO_GET = get it with `uv python install $(WANTED)` or from python.org, or name it with PYTHON=PATH
-PYTHON ?= python$(WANTED) python3 python3.15
+PYTHON ?= python$(WANTED) $(realpath $(BIN)/python) python3 python3.15
 FOUND := $(call first_python,$(PYTHON),import sys; assert sys.version_info >= (3, 14))
 RELEASE := $(if $(FOUND),$(call release_of,$(FOUND)))
 

@@ -130,7 +130,7 @@ def test_a_slow_load_goes_on_in_the_background(triton, tmp_path):
 def test_a_graph_that_triton_refuses_leaves_images_waiting_with_its_reason(triton, tmp_path):
     model = graph_from("g (float[n, 3] x) => (float[n, 3] y) { y = Invented(x) }")
     with pytest.raises(Unavailable, match="Invented"):
-        TritonNetworks(triton.url, own_version(tmp_path, model), 60).check()
+        TritonNetworks(triton.url, own_version(tmp_path, model), 60).outputs({})
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,7 @@ from cxr_worker.inference.triton_config import fit, on_gpu, uses_tensorrt
 
 VERSION_PARAMETER = "cxr_triage_version"
 _LOAD_SECONDS = 3600  # TensorRT takes many minutes to build an engine.
+_CHECK_SECONDS = 10  # A worker whose check waited for a load would miss its heartbeat.
 
 
 @cache
@@ -55,7 +56,7 @@ class TritonNetworks:
     def outputs(self, inputs: Mapping[str, Floats]) -> dict[str, dict[str, Floats]]:
         """Every output of each named model, under the name that its graph gives it."""
         with self._translated():
-            names = self._served_names()
+            names = self._served_names(self._timeout)
             pending = {name: self._infer(names[name], image) for name, image in inputs.items()}
             answers = {name: future.result() for name, future in pending.items()}
         return {
@@ -66,7 +67,7 @@ class TritonNetworks:
     def check(self) -> None:
         """Raise Unavailable unless every model is ready."""
         with self._translated():
-            for name in self._served_names().values():
+            for name in self._served_names(min(self._timeout, _CHECK_SECONDS)).values():
                 if not self._is_ready(name):
                     raise Unavailable(f"Triton at {self._url}: model {name} is not ready")
 
@@ -76,7 +77,7 @@ class TritonNetworks:
             for name in self._uploaded_names().values():
                 self._client.unload_model(name, client_timeout=self._timeout)
 
-    def _served_names(self) -> dict[str, str]:
+    def _served_names(self, patience: float) -> dict[str, str]:
         # Asked for every image, since Triton may have restarted on another release's repository.
         config = self._config(MODEL_NAMES[0])
         is_ours = config.parameters[VERSION_PARAMETER].string_value == self._version.id
@@ -84,7 +85,7 @@ class TritonNetworks:
             return {name: name for name in self._version.manifest.models}
         names = self._uploaded_names()
         if not all(map(self._is_ready, names.values())):
-            self._await_loading()
+            self._await_loading(patience)
         return names
 
     def _uploaded_names(self) -> dict[str, str]:
@@ -96,14 +97,14 @@ class TritonNetworks:
     def _is_ready(self, name: str) -> bool:
         return bool(self._client.is_model_ready(name, client_timeout=self._timeout))
 
-    def _await_loading(self) -> None:
+    def _await_loading(self, patience: float) -> None:
         with self._lock:
             if self._loading is None:
                 self._loading = Future()
                 # A daemon, so that a worker can stop while an engine is being built.
                 threading.Thread(target=self._load, args=[self._loading], daemon=True).start()
             loading = self._loading
-        if not wait([loading], self._timeout).done:
+        if not wait([loading], patience).done:
             raise Unavailable(f"Triton at {self._url} is loading version {self._version.id}")
         with self._lock:  # Only now, so that a failure is reported however late it comes.
             if self._loading is loading:
