@@ -92,7 +92,8 @@ def repaired(pdu: bytes) -> bytes:
     """
     if len(pdu) < _ITEMS_START:
         raise ProtocolError("sent an association PDU that is cut short")
-    items, user_items = [_item(_Item.APPLICATION_CONTEXT, _APPLICATION_CONTEXT)], []
+    items = [_item(_Item.APPLICATION_CONTEXT, _APPLICATION_CONTEXT)]
+    user_items: list[tuple[int, bytes]] = []
     for kind, value in _items(pdu[_ITEMS_START:]):
         if kind in (_Item.PROPOSED_CONTEXT, _Item.ANSWERED_CONTEXT) and len(value) >= 4:
             items.append(_context(kind, value))
