@@ -54,7 +54,9 @@ class Relay(_Receiver):
                 for source in select.select([near, far], [], [], 0.05)[0]:
                     if not (data := source.recv(1 << 16)):
                         return
-                    sink, change = (far, self.upstream) if source is near else (near, self.downstream)
+                    sink, change = (
+                        (far, self.upstream) if source is near else (near, self.downstream)
+                    )
                     if (data := change(data)) is None:  # The start of a long PDU, and no end.
                         sink.sendall(b"\x04\0\0\0\xff\xff")
                         self.drip(sink)
