@@ -43,7 +43,7 @@ def test_weighted_figures_agree_with_scikit_learn_even_with_ties(images, seed, d
 
 
 def calibration_error(happened, score):
-    observed, predicted = calibration_curve(happened, score, n_bins=10)
+    observed, predicted = calibration_curve(happened, score, n_bins=10, strategy="uniform")
     counts = np.histogram(score, np.linspace(0, 1, 11))[0]
     return np.average(abs(observed - predicted), weights=counts[counts > 0])
 

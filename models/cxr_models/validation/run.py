@@ -56,7 +56,8 @@ def validate(
         raise CannotValidate(
             f"the prevalence must be between 0 and 1, as in 0.05, not {prevalence}"
         )
-    served, former = Served(reader, thresholds), baseline and Served(baseline, baseline_thresholds)
+    served = Served(reader, thresholds)
+    former = Served(baseline, baseline_thresholds) if baseline else None
     keys = {example: keys_of(example) for example in examples}
     seen = _seen(keys, reader)
     unseen = [example for example in examples if example not in seen]
@@ -108,8 +109,9 @@ def validate(
         not_validated=[each for key, each in served.findings.items() if key not in findings],
         classes=class_results([(image.example, image.reading) for image in scored]),
         probe_example=_probe_example(scored, load, reader),
-        comparison=former
-        and compare(scored, omitted, served, former, seen_by_baseline, prevalence),
+        comparison=compare(scored, omitted, served, former, seen_by_baseline, prevalence)
+        if former
+        else None,
         left_out=[
             LeftOut(
                 file=name_of(image.example),

@@ -52,7 +52,7 @@ def adopt_graph(source: Path, description: Description, target: Path) -> Network
 def _parsed(content: bytes) -> onnx.ModelProto:
     """From bytes, since given a path the library would follow external data."""
     try:
-        model = onnx.ModelProto.FromString(content)
+        model = onnx.load_model_from_string(content)
     except DecodeError:
         model = onnx.ModelProto()
     if not model.graph.output:
@@ -118,7 +118,7 @@ def _keep_outputs(graph: onnx.GraphProto, description: Description) -> list[str]
     for output in kept:
         _require_floats(output, "output")
     last = next((node.op_type for node in graph.node if names[0] in node.output), "")
-    if last in ("Sigmoid", "Softmax") and description.activation != Activation.NONE:
+    if last in ("Sigmoid", "Softmax") and description.activation != "none":
         raise ValueError(f'it ends in a {last} of its own, so activation must be "none"')
     names = [output.name for output in kept]
     del graph.output[:]

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from cxr_models.reading import Reading
 from cxr_node.delivery.flag import Flag
+from cxr_node.dicom.header import Header
 from cxr_node.results import documented, wording
 from cxr_node.results.codes import PRIVATE_SCHEME as _LOCAL
 from cxr_node.results.codes import Code, band_code, code_of, name_code
@@ -54,7 +55,7 @@ def _encoded(worklist: Worklist, flag: Flag, control_id: str, character_set: str
     if header.patient_id:  # PID cannot do without one, but the message can do without PID.
         patient = {
             1: "1",
-            3: f"{escape(header.patient_id)}^^^{escape(header.issuer)}".rstrip("^"),
+            3: _patient_identifier(header),
             5: _name(header.patient_name.encode(codec, "replace").decode(codec)),
             7: header.birth_date,
             8: header.sex,
@@ -122,6 +123,13 @@ def _observation(name: Code, value: Code | str | float) -> dict[int, str]:
 
 def _coded(code: Code) -> str:
     return "^".join(map(escape, (code.value, code.meaning, code.scheme)))
+
+
+def _patient_identifier(header: Header) -> str:
+    """The ID, its assigning authority and its type, as PS3.3 table 10-18 maps them to CX."""
+    issuer = header.issuer, header.issuer_universal_id, header.issuer_universal_id_type
+    authority = "&".join(map(escape, issuer)).rstrip("&")
+    return f"{escape(header.patient_id)}^^^{authority}^{escape(header.patient_id_type)}".rstrip("^")
 
 
 def _name(dicom_name: str) -> str:

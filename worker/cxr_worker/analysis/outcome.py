@@ -1,19 +1,20 @@
 """From an image to its outcome and result objects. The node and the command line share this."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from pydicom import Dataset
 
 from cxr_models.arrays import Picture
-from cxr_models.reader import NotAChest, Reader, Reading
-from cxr_models.version import Thresholds
+from cxr_models.findings import Threshold
+from cxr_models.reader import NotAChest, Reader
+from cxr_models.reading import Reading
 from cxr_node import results  # Loads highdicom only when a result is built.
 from cxr_node.dicom.header import is_child
 from cxr_node.errors import Declined, NotForUs, Unreadable
 from cxr_node.pixels import SourceImage
 from cxr_node.results.kinds import ResultKind
-from cxr_node.results.verdict import Verdict
 from cxr_node.status import Status
 
 
@@ -25,25 +26,11 @@ class Outcome:
     reading: Reading | None = None
     source: Dataset | None = None  #: of an analysed DICOM image
 
-    @property
-    def verdict(self) -> Verdict:
-        reading = self.reading
-        assert reading
-        return Verdict(
-            flagged=reading.flagged,
-            finding=reading.finding,
-            scores=reading.scores,
-            models=reading.models,
-            model_version=reading.version_id,
-            flag_threshold=reading.thresholds.flag,
-            covid19_threshold=reading.thresholds.covid19,
-            heat=reading.heat,
-            child=reading.child,
-        )
-
 
 def analyse(
-    decode: Callable[[], SourceImage], reader: Reader, thresholds: Thresholds | None = None
+    decode: Callable[[], SourceImage],
+    reader: Reader,
+    thresholds: Mapping[str, Threshold] | None = None,
 ) -> Outcome:
     """Decode an image and read it. A fault of the image is an outcome, not an exception."""
     try:
@@ -54,13 +41,30 @@ def analyse(
         return Outcome(Status.DECLINED, str(reason))
     except Unreadable as reason:
         return Outcome(Status.FAILED, str(reason))
-    child = image.dataset is not None and is_child(image.dataset)
     try:
-        reading = reader.read(image.picture, child=child, thresholds=thresholds)
+        reading = _read_upright(image, reader, thresholds)
     except NotAChest as reason:
+        if image.doubt:  # The header spoke against a frontal chest, and the pixels agree.
+            return Outcome(Status.IGNORED, image.doubt)
         return Outcome(Status.DECLINED, str(reason), image.picture)
     notes = "; ".join(image.notes) or None
     return Outcome(Status.ANALYSED, notes, image.picture, reading, image.dataset)
+
+
+def _read_upright(
+    image: SourceImage, reader: Reader, thresholds: Mapping[str, Threshold] | None
+) -> Reading:
+    """The heat is left in the source's own frame."""
+    child, orientation = image.dataset is not None and is_child(image.dataset), image.orientation
+    if orientation.is_upright:
+        return reader.read(image.picture, child=child, thresholds=thresholds)
+    with suppress(NotAChest):
+        reading = reader.read(
+            orientation.upright(image.picture), child=child, thresholds=thresholds
+        )
+        return replace(reading, heat=reading.heat and reading.heat.moved(orientation.restored))
+    # Some equipment turns the pixels and leaves the header. Then neither says which side is which.
+    return replace(reader.read(image.picture, child=child, thresholds=thresholds), zones={})
 
 
 def results_of(
@@ -70,4 +74,4 @@ def results_of(
     if outcome.reading is None or outcome.picture is None:
         reason = outcome.reason or ""
         return [results.build_not_analysed(kind, source, reason, model_version) for kind in kinds]
-    return [results.build_result(kind, source, outcome.picture, outcome.verdict) for kind in kinds]
+    return [results.build_result(kind, source, outcome.picture, outcome.reading) for kind in kinds]
