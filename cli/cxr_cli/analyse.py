@@ -4,11 +4,14 @@ import json
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from cxr_cli.progress import progress_bar
+
+if TYPE_CHECKING:
+    from cxr_worker.analysis.outcome import Outcome
 
 
 def analyse(
@@ -26,50 +29,65 @@ def analyse(
         Path | None,
         typer.Option(metavar="DIR", help="A trained version, in place of the shipped one."),
     ] = None,
+    own_models: Annotated[
+        list[Path] | None,
+        typer.Option("--with", metavar="TOML", help="Add a network of your own. May be repeated."),
+    ] = None,
 ) -> None:
     """Analyse files. The exit status is 1 if any could not be read."""
     from cxr_node.logs import configure_logging
-    from cxr_worker.analysis.files import analyse_files, files_in, open_version
+    from cxr_worker.analysis.files import analyse_files, files_in, open_version, with_own_models
 
     configure_logging()
     files = files_in(paths)
-    answers = analyse_files(files, open_version(model), out)
-    statuses = _print_lines(answers) if as_json else _print_table(answers, len(files))
+    with with_own_models(open_version(model), own_models or ()) as version:
+        answers = zip(files, analyse_files(files, version, out), strict=True)
+        statuses = _print_lines(answers) if as_json else _print_table(answers, len(files))
     raise typer.Exit(1 if "failed" in statuses else 0)
 
 
-def _print_lines(answers: Iterable[dict[str, Any]]) -> set[str]:
-    statuses = set()
-    for answer in answers:
-        print(json.dumps(answer), flush=True)
-        statuses.add(answer["status"])
+def _print_lines(answers: Iterable[tuple[Path, Outcome]]) -> set[str]:
+    statuses = set[str]()
+    for file, outcome in answers:
+        line: dict[str, object] = {"path": str(file), "status": outcome.status}
+        if outcome.reading:
+            line |= outcome.reading.as_json()
+        if outcome.reason:
+            line["notes" if outcome.reading else "reason"] = outcome.reason
+        print(json.dumps(line), flush=True)
+        statuses.add(outcome.status)
     return statuses
 
 
-def _print_table(answers: Iterable[dict[str, Any]], count: int) -> set[str]:
+def _print_table(answers: Iterable[tuple[Path, Outcome]], count: int) -> set[str]:
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
 
-    from cxr_node.results.verdict import triage_score
     from cxr_node.results.wording import DISCLAIMER, headline, percent
 
-    scores = [Column(name, justify="right") for name in ("Pneumonia score", "COVID-19 score")]
-    table = Table(Column("File", overflow="fold"), "Result", *scores, box=None, pad_edge=False)
-    statuses, version = set(), None
+    columns = "Result", Column("Finding", no_wrap=True), Column("Score", justify="right"), "Band"
+    table = Table(Column("File", overflow="fold"), *columns, box=None, pad_edge=False)
+    statuses, version = set[str](), None
     with progress_bar("Analysing") as advance:
-        for done, answer in enumerate(answers, 1):
-            path = Text(answer["path"].encode(errors="replace").decode())
-            if answer["status"] == "analysed":
-                version = answer["model_version"]
-                result = Text(headline(answer["finding"]), "bold red" if answer["flagged"] else "")
-                score, covid19 = triage_score(answer["scores"]), answer["scores"]["covid19"]
-                table.add_row(path, result, percent(score), percent(covid19) if covid19 else "")
+        for done, (file, outcome) in enumerate(answers, 1):
+            path = Text(str(file).encode(errors="replace").decode())
+            if reading := outcome.reading:
+                version = reading.version_id
+                rows = [
+                    [
+                        Text(cell, "bold" if each.flagged else "")
+                        for cell in (each.finding.title, percent(each.score), each.band)
+                    ]
+                    for each in reading.found_first
+                ]
+                result = Text(headline(reading), "bold red" if reading.flagged else "")
+                table.add_row(path, result, *map(Text("\n").join, zip(*rows, strict=True)))
             else:
                 table.add_row(
-                    path, Text(f"{answer['status'].capitalize()}: {answer['reason']}", "yellow")
+                    path, Text(f"{outcome.status.capitalize()}: {outcome.reason}", "yellow")
                 )
-            statuses.add(answer["status"])
+            statuses.add(outcome.status)
             advance(done, count)
     console = Console(width=None if sys.stdout.isatty() else 1000)
     console.print(table)

@@ -40,12 +40,27 @@ def list_versions(config: ConfigFile = None) -> None:
 
 
 @app.command()
-def add(folder: Path, config: ConfigFile = None) -> None:
-    """Register a version that was trained elsewhere."""
-    from cxr_worker.analysis.files import open_version
+def add(
+    source: Annotated[
+        Path, typer.Argument(help="A version's folder, or the TOML file of a network of your own.")
+    ],
+    config: ConfigFile = None,
+) -> None:
+    """Register a candidate: a version trained elsewhere, or the active one plus your network."""
+    from cxr_node.store import policies
+    from cxr_worker.analysis.files import open_version, with_own_models
     from cxr_worker.versions.registry import Registry
 
-    typer.echo(Registry(*open_existing_site(config)).add(open_version(folder), actor()).id)
+    settings, store = open_existing_site(config)
+    registry = Registry(settings, store)
+    if source.is_dir() or source.suffix.lower() != ".toml":
+        typer.echo(registry.add(open_version(source), actor()).id)
+        return
+    with store.db.read() as session:
+        policy = policies.current(session)
+    active = registry.open(policy.model_version)
+    with with_own_models(active, [source], policy.thresholds) as candidate:
+        typer.echo(registry.add(candidate, actor()).id)
 
 
 @app.command()

@@ -82,7 +82,7 @@ def train(
     from cxr_models.training.options import Recipe, TrainingError, TrainingOptions
     from cxr_models.version import ModelVersion
     from cxr_node.logs import configure_logging
-    from cxr_worker.versions.datasets import examples_in, labelled_cases
+    from cxr_worker.versions.datasets import examples_in, labelled_cases, with_catalogue
     from cxr_worker.versions.registry import Registry
 
     configure_logging()
@@ -98,7 +98,7 @@ def train(
     if tuning and classes not in (None, has_classes):
         raise SetupError(f"version {parent.id} does not have {classes} classes; add --from-scratch")
     kinds = (has_classes if tuning else classes) != 2
-    examples = examples_in(data, CATALOGUE) if data else labelled_cases(store)
+    examples = examples_in(data, with_catalogue(held.findings)) if data else labelled_cases(store)
     names = model or (held.networks if tuning else list(Model))
     try:
         options = TrainingOptions(

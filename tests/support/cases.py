@@ -2,13 +2,15 @@
 
 import uuid
 
+from cxr_models.findings import Presence, Threshold
 from cxr_node.status import Status
-from cxr_node.store import integrity
-from cxr_node.store.tables import Case, Delivery, Job, Priority, Result
+from cxr_node.store import integrity, policies
+from cxr_node.store.tables import Case, Delivery, Job, Label, LabelSource, Priority, Result
 from tests.support.radiographs import file_bytes
 
 
-def add_case(store, *, queued=False, content=b"image", **fields):
+def add_case(store, *, queued=False, content=b"image", labels=None, **fields):
+    """`labels` are by finding, as in {"effusion": "present"}."""
     defaults = {
         "caller": "PACS",
         "content_hash": uuid.uuid4().hex,
@@ -21,7 +23,18 @@ def add_case(store, *, queued=False, content=b"image", **fields):
     case = Case(**defaults | fields)
     with store.db.write(durable=False) as session:
         session.add(Job(case=case) if queued else case)
+        session.flush()
+        for key, presence in (labels or {}).items():
+            stated = {"presence": Presence(presence), "source": LabelSource.REVIEW}
+            session.add(Label(case_id=case.id, finding=key, **stated))
     return case
+
+
+def flag_from(store, flag, **changes):
+    """Put this threshold in force for every finding: 0 flags all, and 1 flags nothing."""
+    with store.db.write() as session:
+        thresholds = dict.fromkeys(policies.current(session).thresholds, Threshold.at(flag))
+        policies.change(session, "someone", "changed", "a test", thresholds=thresholds, **changes)
 
 
 def add_delivery(

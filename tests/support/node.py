@@ -11,7 +11,7 @@ from sqlalchemy import func, select
 
 from cxr_node.settings import load_settings
 from cxr_node.store import Store
-from cxr_node.store.tables import Case, Delivery, Job
+from cxr_node.store.tables import Case, Delivery, Job, Score
 from tests.support.processes import Process, accepts_connections, free_port, wait_until
 
 PROGRAM = Path(sys.executable).with_name("cxr-triage")
@@ -81,6 +81,10 @@ class Site:
         with self.store.db.read() as session:
             order = table.__table__.primary_key
             return list(session.scalars(select(table).where(*conditions).order_by(*order)))
+
+    def scores(self, case):
+        """A case's scores, by finding."""
+        return {each.finding: each.score for each in self.rows(Score, Score.case_id == case.id)}
 
     def unfinished(self):
         """How many analyses and deliveries are still due."""

@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
-from cxr_models.classes import MODEL_NAMES
 from cxr_node.delivery.courier import delivering
 from cxr_node.receiving.listener import listening
 from cxr_node.settings import Settings
@@ -26,18 +25,25 @@ def working(settings: Settings, store: Store) -> Iterator[Callable[[], None]]:
     from cxr_worker.inference.readers import Readers
 
     worker = settings.worker
-    readers, leases = Readers(settings, Registry(settings, store)), Leases(store.db, worker)
+    registry = Registry(settings, store)
+    readers, leases = Readers(settings, registry), Leases(store.db, worker)
+
+    def active_id() -> str:
+        with store.db.read() as session:
+            return policies.current(session).model_version
+
+    def prepare_results() -> None:
+        manifest = registry.manifest(active_id())
+        warm_up(manifest.findings, {name: n.outputs for name, n in manifest.networks.items()})
 
     def check() -> None:
         check_store(store)
-        with store.db.read() as session:
-            version_id = policies.current(session).model_version
-        readers.check(version_id)
+        readers.check(active_id())
 
     with ExitStack() as stack:
         stack.enter_context(leases.watchdog())
         stack.enter_context(beating(store, Role.WORKER, check))
-        stack.enter_context(ThreadPoolExecutor(1)).submit(warm_up, MODEL_NAMES)
+        stack.enter_context(ThreadPoolExecutor(1)).submit(prepare_results)
         stack.enter_context(leases.renewal)
         wake_couriers = stack.enter_context(delivering(settings, store, leases))
         analyst = Analyst(settings, store, leases, readers, wake_couriers)

@@ -23,7 +23,10 @@ def write_report(validation: Validation, folder: Path) -> Path:
     page = templates.get_template("report.html").render(
         dict(validation), omissions=Counter(image.why for image in validation.left_out)
     )
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "report.json").write_text(validation.model_dump_json(indent=1), encoding="utf-8")
-    (folder / "report.html").write_text(page, encoding="utf-8")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for name, text in {"json": validation.model_dump_json(indent=1), "html": page}.items():
+        file = folder / f"report.{name}"
+        file.unlink(missing_ok=True)
+        file.touch(mode=0o600, exist_ok=False)  # It shows patients' images, and names their files.
+        file.write_text(text, encoding="utf-8")
     return folder / "report.html"

@@ -4,10 +4,10 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import Enum, ForeignKey, Index, func
+from sqlalchemy import ForeignKey, Index, func
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from cxr_node.store.tables import AuditEntry, Case, Table, now
+from cxr_node.store.tables import AuditEntry, Case, Table, now, words
 
 Index("ix_audit_entries_actor_id", AuditEntry.actor, AuditEntry.id)
 Index("ix_audit_entries_action_id", AuditEntry.action, AuditEntry.id)
@@ -50,10 +50,6 @@ class JobState(StrEnum):
     CANCELLED = "cancelled"
 
 
-def _words(choices: type[StrEnum]) -> Enum:
-    return Enum(choices, native_enum=False, length=16, values_callable=lambda e: list(map(str, e)))
-
-
 class User(Table):
     """Disabled and never removed, so that a name in the audit trail means one person for ever."""
 
@@ -61,7 +57,7 @@ class User(Table):
 
     id: Mapped[int] = mapped_column(primary_key=True)
     name: Mapped[str] = mapped_column(unique=True)
-    role: Mapped[UserRole] = mapped_column(_words(UserRole))
+    role: Mapped[UserRole] = mapped_column(words(UserRole))
     password_hash: Mapped[str | None]
     disabled: Mapped[bool] = mapped_column(default=False)
     signed_in_at: Mapped[datetime | None]
@@ -78,10 +74,10 @@ class Credential(Table):
     __tablename__ = "credentials"
 
     digest: Mapped[str] = mapped_column(primary_key=True)
-    purpose: Mapped[Purpose] = mapped_column(_words(Purpose))
+    purpose: Mapped[Purpose] = mapped_column(words(Purpose))
     user_id: Mapped[int | None] = mapped_column(ForeignKey("users.id"))
     name: Mapped[str | None] = mapped_column(unique=True)  # Of a token, as is the role.
-    role: Mapped[UserRole | None] = mapped_column(_words(UserRole))
+    role: Mapped[UserRole | None] = mapped_column(words(UserRole))
     created_at: Mapped[datetime] = mapped_column(default=now)
     used_at: Mapped[datetime | None]
     expires_at: Mapped[datetime]
@@ -109,7 +105,7 @@ class CookieKey(Table):
 
 
 class Review(Table):
-    """Rows are only ever added. The last of a case is its `Case.label`."""
+    """Rows are only ever added. `Label` holds what they add up to."""
 
     __tablename__ = "reviews"
 
@@ -117,7 +113,7 @@ class Review(Table):
     case_id: Mapped[int] = mapped_column(ForeignKey("cases.id"), index=True)
     at: Mapped[datetime] = mapped_column(default=now)
     actor: Mapped[str]
-    label: Mapped[str | None]
+    labels: Mapped[dict[str, Any]]  # By finding, its presence, or None where it was withdrawn.
     comment: Mapped[str]
 
 
@@ -127,9 +123,9 @@ class ModelJob(Table):
     id: Mapped[int] = mapped_column(primary_key=True)
     created_at: Mapped[datetime] = mapped_column(default=now)
     actor: Mapped[str]
-    kind: Mapped[JobKind] = mapped_column(_words(JobKind))
+    kind: Mapped[JobKind] = mapped_column(words(JobKind))
     request: Mapped[dict[str, Any]]
-    state: Mapped[JobState] = mapped_column(_words(JobState), default=JobState.QUEUED)
+    state: Mapped[JobState] = mapped_column(words(JobState), default=JobState.QUEUED)
     starts: Mapped[int] = mapped_column(default=0)
     stage: Mapped[str] = mapped_column(default="")
     done: Mapped[float] = mapped_column(default=0)  # Of the stage.

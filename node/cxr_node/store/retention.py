@@ -8,7 +8,7 @@ from sqlalchemy import delete, exists, select, update
 
 from cxr_node.status import Status
 from cxr_node.store import Store, audit, ownership
-from cxr_node.store.tables import Case, Delivery, HeatMaps, Job, Result, now
+from cxr_node.store.tables import IS_LABELLED, Case, Delivery, HeatMaps, Job, Result, now
 
 _BATCH = 200
 
@@ -29,7 +29,7 @@ def _expire_cases(store: Store, cutoff: datetime) -> bool:
     expired = select(Case.id, Case.image).where(
         Case.image < f"{cutoff + timedelta(days=1):%Y-%m-%d}",  # Names start with the day.
         Case.received_at < cutoff,
-        Case.label.is_(None),
+        ~IS_LABELLED,
         Case.status != Status.QUARANTINED,
         ~exists().where(Job.case_id == Case.id),
         ~exists().where(Delivery.case_id == Case.id, Delivery.due_at.is_not(None)),

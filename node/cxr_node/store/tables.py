@@ -18,11 +18,13 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     UniqueConstraint,
+    exists,
     false,
     text,
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
+from cxr_models.findings import Band, Presence, Threshold
 from cxr_node.status import Status
 
 
@@ -42,6 +44,24 @@ class UtcDateTime(TypeDecorator[datetime]):
 
     def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
         return value and value.replace(tzinfo=UTC)
+
+
+class ThresholdsJson(TypeDecorator[dict[str, Threshold]]):
+    """Thresholds by finding."""
+
+    impl = JSON(none_as_null=True)
+    cache_ok = True
+
+    def process_bind_param(self, value: dict[str, Threshold] | None, dialect: Dialect) -> Any:
+        return value and {key: each.model_dump() for key, each in value.items()}
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> dict[str, Threshold] | None:
+        return None if value is None else {key: Threshold(**each) for key, each in value.items()}
+
+
+def words(choices: type[StrEnum]) -> Enum:
+    """A column that holds one of these, as its text."""
+    return Enum(choices, native_enum=False, length=16, values_callable=lambda e: list(map(str, e)))
 
 
 class Priority(IntEnum):
@@ -69,9 +89,8 @@ class Table(DeclarativeBase):
         datetime: UtcDateTime,
         dict[str, Any]: JSON(none_as_null=True),
         list[str]: JSON(none_as_null=True),
-        Status: Enum(
-            Status, native_enum=False, length=16, values_callable=lambda e: list(map(str, e))
-        ),
+        dict[str, Threshold]: ThresholdsJson,
+        Status: words(Status),
     }
 
 
@@ -115,14 +134,44 @@ class Case(Table):
     model_version: Mapped[str | None]
     flagged: Mapped[bool | None]
     finding: Mapped[str | None]
-    pneumonia_score: Mapped[float | None]
-    covid19_score: Mapped[float | None]
-    model_scores: Mapped[dict[str, Any] | None]
+    child: Mapped[bool | None]  # By the header or by the pixels.
+    zones: Mapped[dict[str, Any] | None]  # By finding.
+    model_scores: Mapped[dict[str, Any] | None]  # By network, then by finding.
     models_disagree: Mapped[bool | None]
     receive_seconds: Mapped[float | None]
     analyse_seconds: Mapped[float | None]
 
-    label: Mapped[str | None]  # The true class, from a reviewer. It keeps the image for ever.
+
+class Score(Table):
+    """One finding's score in an analysed case. A parent's includes its kinds."""
+
+    __tablename__ = "scores"
+    __table_args__ = ({"sqlite_with_rowid": False},)
+
+    case_id: Mapped[int] = mapped_column(ForeignKey("cases.id"), primary_key=True)
+    finding: Mapped[str] = mapped_column(primary_key=True)
+    score: Mapped[float]
+    band: Mapped[Band | None] = mapped_column(words(Band))  # None if it was not looked for.
+
+
+class LabelSource(StrEnum):
+    REVIEW = "review"
+    IMPORT = "import"
+
+
+class Label(Table):
+    """What is known of one finding in a case. Any label keeps the case's image for ever."""
+
+    __tablename__ = "labels"
+    __table_args__ = ({"sqlite_with_rowid": False},)
+
+    case_id: Mapped[int] = mapped_column(ForeignKey("cases.id"), primary_key=True)
+    finding: Mapped[str] = mapped_column(primary_key=True)
+    presence: Mapped[Presence] = mapped_column(words(Presence))
+    source: Mapped[LabelSource] = mapped_column(words(LabelSource))
+
+
+IS_LABELLED = exists().where(Label.case_id == Case.id)
 
 
 class HeatMaps(Table):
@@ -131,6 +180,7 @@ class HeatMaps(Table):
     __tablename__ = "heat_maps"
 
     case_id: Mapped[int] = mapped_column(ForeignKey("cases.id"), primary_key=True)
+    finding: Mapped[str]
     data: Mapped[bytes]
 
 
@@ -274,8 +324,7 @@ class Policy(Table):
     actor: Mapped[str]
     reason: Mapped[str]
     model_version: Mapped[str]
-    flag_threshold: Mapped[float]
-    covid19_threshold: Mapped[float]
+    thresholds: Mapped[dict[str, Threshold]]  # By finding.
     silent: Mapped[bool]  # Analyse, and send nothing.
 
 
@@ -288,6 +337,9 @@ class ValidationRecord(Table):
     created_at: Mapped[datetime] = mapped_column(default=now)
     model_version: Mapped[str]
     baseline_version: Mapped[str | None]
+    # None for a candidate that release 0.1.0 validated, which was at its own.
+    thresholds: Mapped[dict[str, Threshold] | None]
+    baseline_thresholds: Mapped[dict[str, Threshold] | None]
     passed: Mapped[bool]
     summary: Mapped[str]
     folder: Mapped[str]  # Of its report, within data_dir.

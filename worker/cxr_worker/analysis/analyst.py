@@ -23,7 +23,6 @@ from cxr_worker.analysis.dispatch import Dispatch, prepare, rebuild
 from cxr_worker.analysis.outcome import Outcome, analyse
 from cxr_worker.analysis.recording import Analysis, LeaseLost, record_analysis, record_rebuild
 from cxr_worker.inference.readers import Readers
-from cxr_worker.versions.registry import thresholds_of
 
 log = logging.getLogger(__name__)
 
@@ -110,7 +109,7 @@ class Analyst:
         path, failures = self._store.spool.path(case.image or ""), self._attempts.failures(job)
         seconds = self._settings.worker.step_limit_seconds / 2
         return quarantine.outcome_if_unsafe(job, case, path, failures, seconds) or analyse(
-            lambda: open_image(path), self._readers.get(policy.model_version), thresholds_of(policy)
+            lambda: open_image(path), self._readers.get(policy.model_version), policy.thresholds
         )
 
     def _may_build(self, job: Job) -> bool:

@@ -60,7 +60,7 @@ def prepare(
     subscribers = routing.due(settings.subscribers, callers, job.served)
     if not (subscribers and reading and reading.flagged and outcome.source):
         return Dispatch(callers, plan, results)
-    flag = Flag(case.id, Header.of(outcome.source), outcome.verdict)
+    flag = Flag(case.id, Header.of(outcome.source), reading)
     return Dispatch(callers, plan, results, subscribers, flag)
 
 

@@ -3,15 +3,16 @@
 import logging
 import os
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
 
 import cv2
 
+from cxr_models.findings import Threshold
 from cxr_models.reader import Reader
 from cxr_models.version import InvalidVersion, ModelVersion
 from cxr_node.dicom.header import read_dataset
@@ -32,6 +33,25 @@ def open_version(folder: Path | None) -> ModelVersion:
         return ModelVersion.open(folder) if folder else ModelVersion.shipped()
     except InvalidVersion as error:
         raise SetupError(f"not a model version: {error}") from error
+
+
+@contextmanager
+def with_own_models(
+    version: ModelVersion,
+    descriptions: Sequence[Path],
+    thresholds: Mapping[str, Threshold] | None = None,
+) -> Iterator[ModelVersion]:
+    """A temporary version: this one, with the network of each TOML file added."""
+    with TemporaryDirectory(prefix="cxr-triage-") as scratch:
+        for number, description in enumerate(descriptions):
+            from cxr_models.version.own_model import with_own_model  # ONNX is slow to import.
+
+            try:
+                folder = Path(scratch, str(number))
+                version = with_own_model(version, description, folder, thresholds)
+            except InvalidVersion as error:
+                raise SetupError(str(error)) from error
+        yield version
 
 
 def files_in(paths: Sequence[Path]) -> list[Path]:
@@ -55,15 +75,15 @@ def files_in(paths: Sequence[Path]) -> list[Path]:
 
 def analyse_files(
     files: Sequence[Path], version: ModelVersion, out: Path | None
-) -> Iterator[dict[str, Any]]:
-    """Yield each file's answer in the order given, in the form that `--json` prints."""
+) -> Iterator[Outcome]:
+    """Yield each file's outcome, in the order given."""
     if out:
         out.mkdir(mode=0o700, parents=True, exist_ok=True)
     reader, threads = Reader(version), (os.cpu_count() or 1) + 1
-    pending: deque[Future[dict[str, Any]]] = deque()
+    pending: deque[Future[Outcome]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for file, stem in zip(files, _distinct_stems(files), strict=True):
-            pending.append(pool.submit(_answer, file, reader, version.id, out and out / stem))
+            pending.append(pool.submit(_outcome, file, reader, version.id, out and out / stem))
             while pending and (pending[0].done() or len(pending) > 2 * threads):
                 yield pending.popleft().result()
         while pending:
@@ -83,7 +103,7 @@ def _distinct_stems(files: Sequence[Path]) -> Iterator[str]:
         yield stem
 
 
-def _answer(file: Path, reader: Reader, version_id: str, prefix: Path | None) -> dict[str, Any]:
+def _outcome(file: Path, reader: Reader, version_id: str, prefix: Path | None) -> Outcome:
     try:
         file.stat()
         outcome = analyse(lambda: open_image(file), reader)
@@ -96,19 +116,9 @@ def _answer(file: Path, reader: Reader, version_id: str, prefix: Path | None) ->
     except Exception as error:
         log.exception("analysis failed")
         outcome = Outcome(Status.FAILED, f"internal error ({type(error).__name__})")
-    reading = outcome.reading
-    if reading is None:
-        status = Status.FAILED if outcome.status is Status.FAILED else Status.DECLINED
-        return {"path": str(file), "status": status, "reason": outcome.reason}
-    return {
-        "path": str(file),
-        "status": outcome.status,
-        "flagged": reading.flagged,
-        "finding": reading.finding,
-        "scores": reading.scores,
-        "models": reading.models,
-        "model_version": reading.version_id,
-    } | ({"notes": outcome.reason} if outcome.reason else {})
+    if outcome.status is Status.IGNORED:  # Here somebody asked for it, so it gets an answer.
+        return Outcome(Status.DECLINED, outcome.reason)
+    return outcome
 
 
 def _write(outcome: Outcome, file: Path, version_id: str, prefix: Path) -> None:
@@ -124,7 +134,7 @@ def _write(outcome: Outcome, file: Path, version_id: str, prefix: Path) -> None:
         ):
             _save(f"{prefix}.{result.kind}.dcm", result.data)
     elif outcome.picture is not None:
-        rgb = draw_heatmap(outcome.picture, outcome.verdict)
+        rgb = draw_heatmap(outcome.picture, outcome.reading)
         _save(f"{prefix}.heatmap.png", cv2.imencode(".png", rgb[..., ::-1])[1].tobytes())
 
 

@@ -47,6 +47,8 @@ def analyse(
         if image.doubt:  # The header spoke against a frontal chest, and the pixels agree.
             return Outcome(Status.IGNORED, image.doubt)
         return Outcome(Status.DECLINED, str(reason), image.picture)
+    except FloatingPointError as fault:  # The same image would give the same again.
+        return Outcome(Status.FAILED, f"the network {fault}", image.picture)
     notes = "; ".join(image.notes) or None
     return Outcome(Status.ANALYSED, notes, image.picture, reading, image.dataset)
 

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from cxr_node.delivery import outbox, routing
 from cxr_node.settings import Settings
 from cxr_node.status import Status
-from cxr_node.store import Store, audit
+from cxr_node.store import Store, audit, reviews
 from cxr_node.store.leases import still_held
 from cxr_node.store.tables import Case, Job, Policy, Result
 from cxr_worker.analysis import case_records
@@ -49,7 +49,7 @@ def record_analysis(settings: Settings, store: Store, job: Job, analysis: Analys
             analysis.dispatch.post(session, case)
             routing.follow_up(session, settings, case, analysis.dispatch.callers)
         action = "routed again" if unchanged else outcome.status
-        audit.record(session, audit.NODE, action, case.id, **case_records.summary(case))
+        audit.record(session, audit.NODE, action, case.id, **case_records.summary(case, outcome))
         if original_id := analysis.original_id:
             audit.record(session, case.caller, "received again", original_id, as_case=case.id)
     if unwanted:
@@ -75,7 +75,7 @@ def record_rebuild(
             outbox.replace_result(session, damaged, rebuilt)
         routing.follow_up(session, settings, case, job.served or [])
         uids = {old.sop_instance_uid: new.sop_instance_uid for old, new in replacements.items()}
-        summary = case_records.summary(case)
+        summary = case_records.summary(case, outcome)
         audit.record(session, audit.NODE, "results rebuilt", case.id, uids=uids, **summary)
     for name in filter(None, (damaged.file for damaged in replacements)):
         store.spool.remove(name)
@@ -98,7 +98,7 @@ def _hand_over(
 ) -> str | None:
     """Pass an ignored case's callers and image to its original. Return an image nobody needs."""
     image = None
-    if case.label is None:
+    if not reviews.labels_of(session, case.id):
         image, case.image = case.image, None
     if original_id:
         original = session.get_one(Case, original_id, with_for_update=True)

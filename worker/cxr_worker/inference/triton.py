@@ -17,14 +17,15 @@ from google.protobuf import json_format
 from tritonclient.grpc import InferenceServerClient, InferInput
 from tritonclient.utils import InferenceServerException
 
-from cxr_models.classes import MODEL_NAMES, Floats
-from cxr_models.runtime import NetworkOutput
+from cxr_models.arrays import Floats
+from cxr_models.runtime import Outputs
 from cxr_models.version import ModelVersion
 from cxr_node.faults import Unavailable
 from cxr_worker.inference.float_graphs import as_floats
 from cxr_worker.inference.triton_config import fit, on_gpu, uses_tensorrt
 
 VERSION_PARAMETER = "cxr_triage_version"
+_FIRST_MODEL = "cresnext"  # Of the repository, where its config speaks for all.
 _LOAD_SECONDS = 3600  # TensorRT takes many minutes to build an engine.
 _CHECK_SECONDS = 10  # A worker whose check waited for a load would miss its heartbeat.
 
@@ -49,11 +50,7 @@ class TritonNetworks:
         self._loading: Future[None] | None = None
         self._lock = threading.Lock()
 
-    def run(self, inputs: Mapping[str, Floats]) -> Mapping[str, NetworkOutput]:
-        """Run each named model on its input."""
-        return {name: NetworkOutput(**each) for name, each in self.outputs(inputs).items()}
-
-    def outputs(self, inputs: Mapping[str, Floats]) -> dict[str, dict[str, Floats]]:
+    def run(self, inputs: Mapping[str, Floats]) -> Mapping[str, Outputs]:
         """Every output of each named model, under the name that its graph gives it."""
         with self._translated():
             names = self._served_names(self._timeout)
@@ -79,17 +76,17 @@ class TritonNetworks:
 
     def _served_names(self, patience: float) -> dict[str, str]:
         # Asked for every image, since Triton may have restarted on another release's repository.
-        config = self._config(MODEL_NAMES[0])
+        config = self._config(_FIRST_MODEL)
         is_ours = config.parameters[VERSION_PARAMETER].string_value == self._version.id
         if is_ours and (uses_tensorrt(config) or not on_gpu(config)):
-            return {name: name for name in self._version.manifest.models}
+            return {name: name for name in self._version.manifest.networks}
         names = self._uploaded_names()
         if not all(map(self._is_ready, names.values())):
             self._await_loading(patience)
         return names
 
     def _uploaded_names(self) -> dict[str, str]:
-        return {name: f"{name}-{self._version.id}" for name in self._version.manifest.models}
+        return {name: f"{name}-{self._version.id}" for name in self._version.manifest.networks}
 
     def _config(self, name: str) -> Any:
         return self._client.get_model_config(name, client_timeout=self._timeout).config
@@ -123,7 +120,7 @@ class TritonNetworks:
 
     def _upload(self, name: str, served_as: str) -> None:
         """Load a graph with the batching and devices of its namesake, or of the first model."""
-        config = self._config(name if self._is_ready(name) else MODEL_NAMES[0])
+        config = self._config(name if self._is_ready(name) else _FIRST_MODEL)
         read = as_floats if on_gpu(config) or uses_tensorrt(config) else onnx.load
         model = read(self._version.graph(name))
         fit(config, model.graph)

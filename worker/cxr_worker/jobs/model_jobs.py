@@ -7,8 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from cxr_models.classes import MODEL_NAMES
-from cxr_models.training.options import TrainingError, TrainingOptions
+from cxr_models.training.options import MODEL_NAMES, TrainingError, TrainingOptions
 from cxr_models.version import ModelVersion
 from cxr_node.faults import SetupError
 from cxr_node.settings import Settings
@@ -38,7 +37,6 @@ class TrainingRequest(_Request):
         try:
             return TrainingOptions(
                 parent=parent,
-                classes=len(parent.manifest.classes),
                 models=tuple(dict.fromkeys(self.models)),
                 epochs=self.epochs,
                 sensitivity=self.sensitivity,

@@ -6,10 +6,12 @@ import shutil
 import signal
 import sys
 import time
+from collections.abc import Sequence
 
 from pydantic import TypeAdapter
 
 from cxr_models.examples import Example
+from cxr_models.findings import Finding
 from cxr_models.training.options import Progress
 from cxr_node.faults import SetupError, Unavailable
 from cxr_node.logs import configure_logging
@@ -95,7 +97,7 @@ class _Run:
             self._settings,
             self._store,
             self._name,
-            self._examples(request.dataset),
+            self._examples(request.dataset, datasets.with_catalogue(parent.manifest.findings)),
             request.options(parent),
             actor=self._job.actor,
             progress=self._report,
@@ -108,27 +110,31 @@ class _Run:
         )
 
         request = ValidationRequest.model_validate(self._job.request)
+        findings = Registry(self._settings, self._store).findings(request.version or "")
         _, record = validate_at_site(
             self._settings,
             self._store,
             request.version,
-            self._examples(request.dataset, request.split),
+            self._examples(request.dataset, findings, request.split),
             prevalence=request.prevalence,
             actor=self._job.actor,
             progress=lambda done, total: self._report(Progress("scoring images", done / total)),
         )
         return record.summary, {"model_version": record.model_version, "validation_id": record.id}
 
-    def _examples(self, dataset: str | None, split: str | None = None) -> list[Example]:
+    def _examples(
+        self, dataset: str | None, findings: Sequence[Finding], split: str | None = None
+    ) -> list[Example]:
         """As they were at the first start: checkpoints are good only for the same labels."""
-        frozen = work_folder(self._settings) / f"{self._name}.json"
+        frozen = work_folder(self._settings) / f"{self._name}.examples.json"
         if frozen.exists():
             return _EXAMPLES.validate_json(frozen.read_bytes())
         self._report(Progress("listing images", 0))
         if dataset is None:
             examples = datasets.labelled_cases(self._store, split)
         else:
-            examples = datasets.examples_in(model_jobs.dataset_path(self._settings, dataset), split)
+            path = model_jobs.dataset_path(self._settings, dataset)
+            examples = datasets.examples_in(path, findings, split)
         draft = frozen.with_suffix(".draft")
         draft.write_bytes(_EXAMPLES.dump_json(examples))
         draft.rename(frozen)

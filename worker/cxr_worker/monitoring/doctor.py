@@ -7,6 +7,7 @@ from functools import cache, partial
 
 from sqlalchemy import func, select
 
+from cxr_models.version import SHIPPED, read_manifest
 from cxr_node.delivery.sender import Rejected
 from cxr_node.delivery.senders import sender_for
 from cxr_node.faults import SetupError, Unavailable
@@ -110,7 +111,9 @@ def _inference(settings: Settings, store: Store) -> str:
     version = registry.active()
     Readers(settings, registry).check(version.id)
     where = f"Triton at {settings.triton_url}" if settings.triton_url else "this machine"
-    return f"version {version.id} is ready on {where}"
+    shipped, _ = read_manifest(SHIPPED)
+    offer = "" if shipped == version.id else f"; this release's own, {shipped}, is a candidate"
+    return f"version {version.id} is ready on {where}{offer}"
 
 
 def _processes(store: Store) -> str:

@@ -1,5 +1,6 @@
 """Prometheus metrics. They are read from the database, so one scrape covers every process."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -11,11 +12,12 @@ from prometheus_client.registry import Collector
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from cxr_models.findings import Band
 from cxr_node.faults import Unavailable
 from cxr_node.settings import Settings
 from cxr_node.status import Status
 from cxr_node.store import Store, refusals
-from cxr_node.store.tables import Case, Delivery, DestinationHealth, now
+from cxr_node.store.tables import Case, Delivery, DestinationHealth, Score, now
 from cxr_worker.monitoring import backlog, certificates
 from cxr_worker.monitoring.health import Role, living, problems
 
@@ -119,6 +121,17 @@ def _recent_work(session: Session) -> Iterator[Metric]:
         if status is not Status.QUEUED:
             outcomes.add_metric([status], sum(case.status is status for case in cases))
     yield outcomes
+    bands = GaugeMetricFamily(
+        "cxr_triage_recent_findings", "Scores in the last 5 minutes", labels=["finding", "band"]
+    )
+    scored = select(Score.finding, Score.band).where(
+        Score.case_id.in_(select(Case.id).where(Case.finished_at > since)), Score.band.is_not(None)
+    )
+    counts = Counter(session.execute(scored).tuples())
+    for finding in sorted({finding for finding, _ in counts}):
+        for band in Band:
+            bands.add_metric([finding, band], counts[finding, band])
+    yield bands
     samples = {
         "receive": [case.receive_seconds for case in cases],
         "analyse": [case.analyse_seconds for case in cases],

@@ -2,14 +2,20 @@
 
 import json
 import os
+import re
 import shutil
 import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from cxr_models.version import InvalidVersion, ModelVersion, Thresholds
+from cxr_models.findings import Finding, Threshold
+from cxr_models.version import InvalidVersion, ModelVersion, read_manifest
+from cxr_models.version.manifest import Manifest
 from cxr_node.faults import SetupError
 from cxr_node.settings import Settings
 from cxr_node.store import Store, audit, policies
@@ -17,6 +23,8 @@ from cxr_node.store.spool import sync_folder
 from cxr_node.store.tables import AuditEntry, Policy, ValidationRecord
 
 _PROMOTED, _ROLLED_BACK = "promoted", "rolled back"
+_ID = re.compile("[0-9a-f]{12}")
+_read_manifest = lru_cache(maxsize=64)(read_manifest)  # A version never changes.
 
 
 class Registry:
@@ -31,12 +39,13 @@ class Registry:
         with self._db.write() as session:
             audit.lock(session)
             if session.scalar(select(Policy.id).limit(1)) is None:
-                fields = _fields_of(shipped)
+                fields = {"model_version": shipped.id, "thresholds": thresholds_for(shipped, {})}
                 policies.change(
                     session, audit.NODE, "installed", "first start", silent=False, **fields
                 )
 
     def add(self, version: ModelVersion, actor: str) -> ModelVersion:
+        """Copy a version into the registry, as a candidate."""
         folder = self._root / version.id
         if folder.exists():
             return ModelVersion(version.id, folder, version.manifest)
@@ -65,17 +74,33 @@ class Registry:
         return [each.name for each in sorted(folders, key=lambda each: each.stat().st_mtime)]
 
     def open(self, version_id: str) -> ModelVersion:
-        if version_id not in self.ids():
-            raise SetupError(f"there is no model version {version_id!r} in {self._root}")
-        try:
-            version = ModelVersion.open(self._root / version_id)
-        except InvalidVersion as error:
-            raise SetupError(f"model version {version_id} is damaged: {error}") from error
-        if version.id != version_id:
-            raise SetupError(f"model version {version_id} is damaged: its manifest was altered")
+        """A version, once its graphs have been checked against its manifest."""
+        with self._folder(version_id) as folder:
+            version = ModelVersion.open(folder)
+            if version.id != version_id:
+                raise InvalidVersion("its manifest was altered")
         return version
 
+    def manifest(self, version_id: str) -> Manifest:
+        """A version's manifest, without the cost of checking its graphs."""
+        with self._folder(version_id) as folder:
+            return _read_manifest(folder)[1]
+
+    def findings(self, version_id: str) -> tuple[Finding, ...]:
+        """What a version looks for, with its own thresholds."""
+        return self.manifest(version_id).findings
+
+    @contextmanager
+    def _folder(self, version_id: str) -> Iterator[Path]:
+        if not (_ID.fullmatch(version_id) and (self._root / version_id).is_dir()):
+            raise SetupError(f"there is no model version {version_id!r} in {self._root}")
+        try:
+            yield self._root / version_id
+        except (InvalidVersion, FileNotFoundError) as error:
+            raise SetupError(f"model version {version_id} is damaged: {error}") from error
+
     def active(self) -> ModelVersion:
+        """The version that the policy in force names."""
         with self._db.read() as session:
             version_id = policies.current(session).model_version
         return self.open(version_id)
@@ -87,7 +112,10 @@ class Registry:
             audit.lock(session)
             if obstacle := obstacle_to_promotion(session, version_id):
                 raise SetupError(f"cannot promote {version_id}: {obstacle}")
-            policies.change(session, actor, _PROMOTED, reason, **_fields_of(version))
+            thresholds = thresholds_for(version, policies.current(session).thresholds)
+            policies.change(
+                session, actor, _PROMOTED, reason, model_version=version.id, thresholds=thresholds
+            )
 
     def roll_back(self, actor: str, reason: str, withdraws: str | None = None) -> str:
         """Undo the last promotion that still stands, thresholds included. Return the active id."""
@@ -105,14 +133,15 @@ class Registry:
                 _ROLLED_BACK,
                 reason,
                 model_version=earlier.model_version,
-                flag_threshold=earlier.flag_threshold,
-                covid19_threshold=earlier.covid19_threshold,
+                thresholds=earlier.thresholds,
             )
         return earlier.model_version
 
 
 def obstacle_to_promotion(session: Session, version_id: str) -> str | None:
-    active = policies.current(session).model_version
+    """Why a version may not be promoted now, or None if it may."""
+    policy = policies.current(session)
+    active = policy.model_version
     if version_id == active:
         return "it is active already"
     latest = session.scalar(
@@ -123,6 +152,8 @@ def obstacle_to_promotion(session: Session, version_id: str) -> str | None:
     )
     if latest is None:
         return f"it has not been validated beside the active version, {active}"
+    if latest.baseline_thresholds != policy.thresholds:
+        return "the thresholds have changed since it was validated; validate it again"
     return None if latest.passed else latest.summary
 
 
@@ -136,17 +167,15 @@ def rollback_target(session: Session) -> Policy | None:
     standing: list[AuditEntry] = []
     for move in session.scalars(moves.order_by(AuditEntry.id)):
         standing = [*standing, move] if move.action == _PROMOTED else standing[:-1]
-    return Policy(**json.loads(standing[-1].details)["before"]) if standing else None
+    return policies.from_audit(json.loads(standing[-1].details)["before"]) if standing else None
 
 
-def thresholds_of(policy: Policy) -> Thresholds:
-    return Thresholds(flag=policy.flag_threshold, covid19=policy.covid19_threshold)
-
-
-def _fields_of(version: ModelVersion) -> dict[str, object]:
-    thresholds = version.manifest.thresholds
+def thresholds_for(
+    candidate: ModelVersion, in_force: Mapping[str, Threshold]
+) -> dict[str, Threshold]:
+    """What promotion would put in force: its own, but what the site switched off stays off."""
+    off = {key for key, threshold in in_force.items() if not threshold.enabled}
     return {
-        "model_version": version.id,
-        "flag_threshold": thresholds.flag,
-        "covid19_threshold": thresholds.covid19,
+        each.key: each.threshold.model_copy(update={"enabled": False} if each.key in off else {})
+        for each in candidate.manifest.findings
     }

@@ -3,6 +3,8 @@
 import uuid
 from collections.abc import Callable, Sequence
 
+from pydantic_core import to_jsonable_python
+
 from cxr_models.examples import Example
 from cxr_models.reader import Reader
 from cxr_models.validation import CannotValidate, Validation, validate, write_report
@@ -11,7 +13,7 @@ from cxr_node.settings import Settings
 from cxr_node.store import Store, audit, policies
 from cxr_node.store.tables import ValidationRecord, now
 from cxr_worker.versions.datasets import case_names, load_picture
-from cxr_worker.versions.registry import Registry, thresholds_of
+from cxr_worker.versions.registry import Registry, thresholds_for
 
 
 def validate_at_site(
@@ -29,16 +31,17 @@ def validate_at_site(
     with store.db.read() as session:
         policy = policies.current(session)
     active = registry.open(policy.model_version)
-    in_force = thresholds_of(policy)
+    in_force = policy.thresholds
     reader, baseline = Reader(active), None
     if version_id not in (None, active.id):
         reader, baseline = Reader(registry.open(str(version_id))), reader
+    thresholds = thresholds_for(reader.version, in_force) if baseline else in_force
     try:
         validation = validate(
             examples,
             load_picture,
             reader,
-            thresholds=None if baseline else in_force,
+            thresholds=thresholds,
             baseline=baseline,
             baseline_thresholds=in_force,
             prevalence=prevalence,
@@ -54,6 +57,8 @@ def validate_at_site(
     fields = {
         "model_version": reader.version.id,
         "baseline_version": active.id if baseline else None,
+        "thresholds": thresholds,
+        "baseline_thresholds": in_force if baseline else None,
         "passed": bool(comparison and comparison.passed),
         "summary": comparison.summary
         if comparison
@@ -62,5 +67,5 @@ def validate_at_site(
     }
     with store.db.write() as session:
         session.add(record := ValidationRecord(**fields))
-        audit.record(session, actor, "validated", **fields)
+        audit.record(session, actor, "validated", **to_jsonable_python(fields))
     return validation, record
