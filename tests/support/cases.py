@@ -37,6 +37,13 @@ def flag_from(store, flag, **changes):
         policies.change(session, "someone", "changed", "a test", thresholds=thresholds, **changes)
 
 
+def switch_off(store, key):
+    with store.db.write() as session:
+        held = policies.current(session).thresholds
+        thresholds = held | {key: held[key].model_copy(update={"enabled": False})}
+        policies.change(session, "someone", "changed", "a test", thresholds=thresholds)
+
+
 def add_delivery(
     store, case, dataset=None, *, destination="pacs", priority=Priority.ROUTINE, **fields
 ):

@@ -1,13 +1,10 @@
 """Labelled patients made from one real chest, half of them with an opacity drawn into a lung."""
 
-import shutil
-
 import cv2
 import numpy as np
 
-from cxr_models.reader import Reader
-from cxr_models.version import Calibration, ModelVersion, Thresholds
-from cxr_node.pixels import open_image
+from cxr_models.version.own_model import with_own_model
+from tests.support.own_model import write_own_model
 from tests.support.radiographs import chest_pixels, radiograph
 
 
@@ -36,26 +33,12 @@ def write_cohort(folder, numbers):
     return folder
 
 
-def made_to_pass(version, folder, numbers):
-    """Return a recalibrated copy of a version, and class folders on which it is never wrong.
+def as_accurate_as(active, folder, numbers, thresholds=None):
+    """Return a candidate that deserves to pass, whatever the weights, and a cohort to show it on.
 
-    Whether a few generated cases improve a model depends on its weights. A test of what follows
-    a passed validation cannot, so the boundary goes to the median, and the labels follow it.
+    It is the active version, at the site's `thresholds`, plus a network for two other findings.
+    So on the cohort's true labels it is "neither worse nor better". That takes 40 patients.
     """
-    files = list(write_cohort(folder / "cases", numbers).glob("*/*.dcm"))
-    reader = Reader(version)
-    normal = np.array([reader.read(open_image(file).picture).scores["normal"] for file in files])
-    odds = np.log1p(-normal) - np.log(normal)
-    for file, flagged in zip(files, odds > np.median(odds), strict=True):
-        file.rename(folder / "cases" / ("pneumonia" if flagged else "normal") / file.name)
-
-    fitted = version.manifest.ensemble_calibration
-    never_covid19 = -50
-    changes = {
-        "ensemble_calibration": Calibration(
-            scale=fitted.scale, bias=(fitted.bias[0] - np.median(odds), never_covid19)
-        ),
-        "thresholds": Thresholds(flag=0.5, covid19=1),
-    }
-    copy = shutil.copytree(version.folder, folder / "version", copy_function=shutil.copyfile)
-    return ModelVersion.seal(copy, version.manifest.model_copy(update=changes)), folder / "cases"
+    description = write_own_model(folder / ".acme")
+    candidate = with_own_model(active, description, folder / ".candidate", thresholds)
+    return candidate, write_cohort(folder / "cases", numbers)
