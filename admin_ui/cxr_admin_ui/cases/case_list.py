@@ -1,24 +1,38 @@
 """Which cases a list holds, and in what order: by day, and flagged first within each."""
 
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from itertools import chain
-from typing import Literal
+from dataclasses import dataclass
+from datetime import date
+from operator import gt, lt
+from typing import Any, Literal
 
-import numpy as np
-from sqlalchemy import ColumnElement, func, literal, select, union_all
+from sqlalchemy import (
+    ColumnElement,
+    CompoundSelect,
+    Select,
+    asc,
+    desc,
+    func,
+    literal,
+    select,
+    union_all,
+)
+from sqlalchemy import case as when
 from sqlalchemy.orm import Session
 
-from cxr_admin_ui.cases.case_index import CaseIndex, Column, Facts, Mask, blocks
+from cxr_admin_ui.web import documented
 from cxr_admin_ui.web.inputs import Day, Id, Input, Words
+from cxr_models.findings import Key, Presence
 from cxr_node.faults import SetupError
 from cxr_node.status import Status
+from cxr_node.store.case_counts import SEARCH_NAMES, CaseCount, Span, counts_between
+from cxr_node.store.search_names import search_names
 from cxr_node.store.tables import Case, Delivery, DestinationHealth
+
+type Condition = ColumnElement[bool]
 
 OUTCOMES = {
     "flagged": "Flagged",
-    "covid19": "Flagged as COVID-19",
     "unflagged": "Not flagged",
     "declined": "Declined",
     "failed": "Failed",
@@ -28,7 +42,6 @@ OUTCOMES = {
 FAILURES = (Status.FAILED, Status.QUARANTINED, Status.REFUSED)
 _MOST_MATCHES = 30_000
 _ID_BITS = 32
-_NO_KEY = 2**63 - 1
 _UNFINISHED = Delivery.due_at.is_not(None)
 # While a destination is down, only the result at the head of its outbox is tried.
 _FAILING = Delivery.error.is_not(None) | Delivery.destination.in_(
@@ -39,9 +52,8 @@ _FAILING = Delivery.error.is_not(None) | Delivery.destination.in_(
 class CaseFilter(Input):
     since: Day | None = None
     until: Day | None = None
-    outcome: (
-        Literal["flagged", "covid19", "unflagged", "declined", "failed", "ignored", "queued"] | None
-    ) = None
+    outcome: Literal[*OUTCOMES, *documented.OUTCOMES] | None = None  # type: ignore[valid-type]
+    finding: Key | None = None  #: one that is flagged, whether or not it raises priority
     sender: Words | None = None
     device: Words | None = None
     version: Words | None = None
@@ -55,102 +67,11 @@ class CaseFilter(Input):
 
 
 @dataclass(frozen=True)
-class Listing:
-    """Each case has a key, and the highest comes first."""
-
-    facts: Facts
-    matches: Mask
-    flagged_first: bool
-    ceiling: int = _NO_KEY  #: only keys below it are listed
-
-    def keys_of(self, ids: Column) -> Column:
-        rank = self.facts.day[ids].astype(np.int64) * 2
-        if self.flagged_first:
-            rank += self.facts.flagged[ids]
-        return np.asarray(rank << _ID_BITS | ids)
-
-    def key_blocks(self) -> Iterator[Column]:
-        """In no order."""
-        for block in blocks(self.matches):
-            keys = self.keys_of(np.flatnonzero(self.matches[block]) + block.start)
-            yield keys[keys < self.ceiling]
-
-    def __len__(self) -> int:
-        if self.ceiling == _NO_KEY:
-            return int(np.count_nonzero(self.matches))
-        return sum(map(len, self.key_blocks()))
-
-    def below(self, key: int | None) -> Listing:
-        return self if key is None else replace(self, ceiling=key)
-
-    def first(self, count: int) -> list[int]:
-        """The leading keys, in order."""
-        leading = [
-            np.partition(keys, -count)[-count:].tolist() if len(keys) > count else keys.tolist()
-            for keys in self.key_blocks()
-        ]
-        return sorted(chain(*leading), reverse=True)[:count]
-
-    def batches(self, size: int) -> Iterator[list[int]]:
-        ordered = np.concatenate(list(self.key_blocks()))
-        ordered.sort()
-        return (ordered[::-1][at : at + size].tolist() for at in range(0, len(ordered), size))
-
-
-def case_id(key: int) -> int:
-    return key & ((1 << _ID_BITS) - 1)
-
-
-def _matching(session: Session, index: CaseIndex, facts: Facts, wanted: CaseFilter) -> Mask:
-    mask: Mask = facts.status > 0
-    if wanted.since:
-        mask &= facts.day >= wanted.since.toordinal()
-    if wanted.until:
-        mask &= facts.day <= wanted.until.toordinal()
-    if wanted.outcome:
-        mask &= _with_outcome(facts, wanted.outcome)
-    for name in ("sender", "device", "version"):
-        if value := getattr(wanted, name):
-            mask &= getattr(facts, name) == index.place(value)
-    if wanted.models:
-        mask &= facts.analysed & (facts.models_disagree == (wanted.models == "disagree"))
-    if wanted.reviewed in ("no", "yes"):
-        mask &= (facts.label > 0) == (wanted.reviewed == "yes")
-    elif wanted.reviewed:
-        mask &= facts.judged & ((facts.flagged == facts.diseased) == (wanted.reviewed == "agreed"))
-    if wanted.origin:
-        mask &= facts.backfilled == (wanted.origin == "backfill")
-    if wanted.delivery:
-        due = select(Delivery.case_id).where(_UNFINISHED)
-        due = due.where(_FAILING) if wanted.delivery == "failing" else due
-        mask &= _only(facts, session.connection().scalars(due))
-    if wanted.search:
-        mask &= _only(facts, _search(session, wanted.search))
-    return mask
-
-
-def _only(facts: Facts, ids: Iterable[int]) -> Mask:
-    found, places = np.zeros(len(facts), np.bool_), np.fromiter(ids, np.int64)
-    found[places[places < len(found)]] = True
-    return found
-
-
-def listing(session: Session, index: CaseIndex, wanted: CaseFilter) -> Listing:
-    facts = index.facts()
-    return Listing(facts, _matching(session, index, facts, wanted), wanted.order == "flagged")
-
-
-def failing_among(session: Session, cases: list[Case]) -> set[int]:
-    """Those with a result that could not be delivered."""
-    own = select(Delivery.case_id, _UNFINISHED & _FAILING)
-    rows = session.execute(own.where(Delivery.case_id.in_([case.id for case in cases])))
-    return {case for case, failing in rows if failing}
-
-
-def cases_of(session: Session, keys: list[int]) -> list[Case]:
-    ids = list(map(case_id, keys))
-    by_id = {case.id: case for case in session.scalars(select(Case).where(Case.id.in_(ids)))}
-    return [by_id[each] for each in ids]
+class Page:
+    cases: list[Case]
+    total: int = 0  #: in the whole list
+    skipped: int = 0  #: on the pages before
+    after: int | None = None  #: leads to the next page, if there is one
 
 
 @dataclass(frozen=True)
@@ -160,61 +81,179 @@ class Neighbours:
     to_review: int | None  #: the next that has no label, going round to the top if need be
 
 
-def neighbours(session: Session, index: CaseIndex, wanted: CaseFilter, of: int) -> Neighbours:
-    listed = listing(session, index, wanted)
-    facts, own = listed.facts, int(listed.keys_of(np.array([of]))[0])
-    previous = min(int(keys[keys > own].min(initial=_NO_KEY)) for keys in listed.key_blocks())
-    unreviewed = replace(listed, matches=listed.matches & facts.analysed & (facts.label == 0))
-    unreviewed.matches[of] = False
+class Listing:
+    """The cases that match a filter. Each has a key, and the highest comes first.
 
-    def top(of_list: Listing) -> int | None:
-        return next(map(case_id, of_list.first(1)), None)
+    Raises SetupError for a search that matches too many.
+    """
 
-    return Neighbours(
-        None if previous == _NO_KEY else case_id(previous),
-        top(listed.below(own)),
-        top(unreviewed.below(own)) or top(unreviewed),
-    )
+    def __init__(self, session: Session, wanted: CaseFilter) -> None:
+        self._wanted = wanted
+        self._among = _among(session, wanted)
+        # Adding 0 keeps the planner from reading every case between the two days.
+        of_days = (Case.day + 0).between(*_days_of(wanted))
+        self._of_cases = [*self._among, of_days, *conditions(Case, wanted)]
+        self._flagged_first = wanted.order == "flagged"
+        rank = when((Case.flagged, 1), else_=0) if self._flagged_first else literal(0)
+        self._key = (Case.day * 2 + rank) * (1 << _ID_BITS) + Case.id
+
+    def key_of(self, case: Case) -> int:
+        """A case's place in the order, whether or not it matches."""
+        return (case.day * 2 + (self._flagged_first and bool(case.flagged))) << _ID_BITS | case.id
+
+    def count(self, session: Session, down_to: int = 0) -> int:
+        """How many cases match and have at least the key `down_to`."""
+        cases = select(func.count()).where(*self._of_cases, self._key >= down_to)
+        if self._among:
+            return session.scalars(cases).one()
+        day, (first, last) = _day_of(down_to), _days_of(self._wanted)
+        counts = select(func.sum(CaseCount.cases)).where(*conditions(CaseCount, self._wanted))
+        later = session.scalar(counts.where(counts_between(max(first, day + 1), last)))
+        return int(later or 0) + session.scalars(cases.where(Case.day == day)).one()
+
+    def first(
+        self, count: int, after: int | None = None, *, backwards: bool = False, fresh: bool = False
+    ) -> Select[Case]:
+        """The cases that follow a key, or precede it. If `fresh`, only those that await review."""
+        beyond, direction = (gt, asc) if backwards else (lt, desc)
+        cases = select(Case.id).where(*self._of_cases)
+        days = select(CaseCount.day).where(
+            CaseCount.span == Span.DAY,
+            CaseCount.day.between(*_days_of(self._wanted)),
+            *conditions(CaseCount, self._wanted),
+        )
+        if fresh:
+            cases = cases.filter_by(status=Status.ANALYSED, labelled_as="")
+            days = days.filter_by(status=Status.ANALYSED, labelled_as="")
+        if after is not None:
+            cases = cases.where(beyond(self._key, after))
+            days = days.where(beyond(CaseCount.day, _day_of(after)))
+        if not self._among:
+            # Each row of counts stands for a case at least, so these days hold enough of them.
+            enough = days.order_by(direction(CaseCount.day)).limit(count).subquery()
+            own_day = select(literal(_day_of(after or 0)))
+            cases = cases.where(Case.day.in_(union_all(own_day, select(enough))))
+        chosen = cases.order_by(direction(self._key)).limit(count)
+        return select(Case).where(Case.id.in_(chosen)).order_by(direction(self._key))
 
 
-def _with_outcome(facts: Facts, outcome: str) -> Mask:
-    match outcome:
-        case "flagged":
-            return facts.flagged
-        case "covid19":
-            return facts.covid19_named
-        case "unflagged":
-            return facts.analysed & ~facts.flagged
-        case "failed":
-            return facts.are(*FAILURES)
-    return facts.are(Status(outcome))
+def page(session: Session, wanted: CaseFilter, size: int) -> Page:
+    """One page of a list, with exact counts."""
+    listing = Listing(session, wanted)
+    if not (total := listing.count(session)):
+        return Page([])
+    cases = list(session.scalars(listing.first(size, wanted.after)))
+    skipped = listing.count(session, wanted.after) if wanted.after else 0
+    more = cases and skipped + len(cases) < total
+    return Page(cases, total, skipped, listing.key_of(cases[-1]) if more else None)
 
 
-def _search(session: Session, term: str) -> list[int]:
-    """A whole patient ID, accession number or study UID, the start of a name, or `#case`."""
-    exact = {term, term.upper(), term.lower()}
-    # "Doe, Jane" and "doe jane" for DOE^JANE, and "van der Berg" as it is.
-    names = {term, re.sub(r"\s*,\s*", "^", term), re.sub(r"\s+", "^", term, count=1)}
-    names.add("^".join(term.rsplit(maxsplit=1)))
-    # SQLite's lower() leaves letters outside ASCII as they are.
-    spellings = {
-        "".join(c.lower() if c.isascii() else c for c in cased)
-        for name in names
-        for cased in (name, name.lower(), name.upper(), name.title())
+def neighbours(session: Session, wanted: CaseFilter, of: int) -> Neighbours:
+    """The cases around one in a list."""
+    listing = Listing(session, wanted)
+    own = listing.key_of(session.get_one(Case, of))
+
+    def nearest(after: int | None, **options: bool) -> int | None:
+        found = session.scalar(listing.first(1, after, **options).with_only_columns(Case.id))
+        return None if found == of else found
+
+    to_review = nearest(own, fresh=True) or nearest(None, fresh=True)
+    return Neighbours(nearest(own, backwards=True), nearest(own), to_review)
+
+
+def choices(session: Session, column: Any) -> list[str]:
+    """Every value that one of the counted columns has had."""
+    values = select(column).where(CaseCount.span == Span.EVER, column != "").distinct()
+    return sorted(session.scalars(values))
+
+
+def failing_among(session: Session, cases: list[Case]) -> set[int]:
+    """Those with a result that could not be delivered."""
+    own = select(Delivery.case_id, _UNFINISHED & _FAILING)
+    rows = session.execute(own.where(Delivery.case_id.in_([case.id for case in cases])))
+    return {case for case, failing in rows if failing}
+
+
+def agrees(case: Case) -> bool | None:
+    """Whether the labels bear out the triage decision. None if they do not settle it."""
+    if case.status is not Status.ANALYSED or case.labelled_as in ("", Presence.UNCERTAIN):
+        return None
+    return case.flagged == (case.labelled_as == Presence.PRESENT)
+
+
+def conditions(table: type[Case | CaseCount], wanted: CaseFilter) -> list[Condition]:
+    """A filter, less its days, in the columns that cases and their counts share."""
+    analysed = table.status == Status.ANALYSED
+    settled = analysed & table.labelled_as.in_([Presence.PRESENT, Presence.ABSENT])
+    agreed = table.flagged == (table.labelled_as == Presence.PRESENT)
+    by_choice: dict[str, dict[str, Any]] = {
+        "outcome": {
+            "flagged": table.flagged,
+            "unflagged": analysed & ~table.flagged,
+            "failed": table.status.in_(FAILURES),
+            **{each: table.status == each for each in ("declined", "ignored", "queued")},
+            **{name: is_flagged_for(table, key) for name, key in documented.OUTCOMES.items()},
+        },
+        "models": {"agree": analysed & ~table.models_disagree, "disagree": table.models_disagree},
+        "reviewed": {
+            "no": table.labelled_as == "",
+            "yes": table.labelled_as != "",
+            "agreed": settled & agreed,
+            "disagreed": settled & ~agreed,
+        },
+        "origin": {"live": ~table.backfilled, "backfill": table.backfilled},
     }
-    conditions: list[ColumnElement[bool]] = [
-        column.in_(exact) for column in (Case.patient_id, Case.accession, Case.study_uid)
-    ]
+    found = [each[choice] for name, each in by_choice.items() if (choice := getattr(wanted, name))]
+    for column, value in (
+        (table.caller, wanted.sender),
+        (table.device, wanted.device),
+        (table.model_version, wanted.version),
+    ):
+        found += [column == value] if value else []
+    found += [is_flagged_for(table, wanted.finding)] if wanted.finding else []
+    return found
+
+
+def is_flagged_for(table: type[Case | CaseCount], finding: str) -> Condition:
+    """Whether `flags` holds this key."""
+    return (table.flags != "") & (" " + table.flags + " ").contains(f" {finding} ", autoescape=True)
+
+
+def _day_of(key: int) -> int:
+    return key >> (_ID_BITS + 1)
+
+
+def _days_of(wanted: CaseFilter) -> tuple[int, int]:
+    return (wanted.since or date.min).toordinal(), (wanted.until or date.max).toordinal()
+
+
+def _among(session: Session, wanted: CaseFilter) -> list[Condition]:
+    """The part of a filter that the counts do not know. It leaves few enough cases to read."""
+    found: list[Condition] = []
+    if wanted.delivery:
+        due = select(Delivery.case_id).where(_UNFINISHED)
+        found.append(Case.id.in_(due.where(_FAILING) if wanted.delivery == "failing" else due))
+    if wanted.search:
+        matches = _search(wanted.search, session.get_bind().dialect.name == "postgresql")
+        too_many = select(matches.subquery()).offset(_MOST_MATCHES).limit(1)
+        if session.scalar(too_many) is not None:
+            raise SetupError(f"that matches more than {_MOST_MATCHES:,} cases; type more of it")
+        found.append(Case.id.in_(matches))
+    return found
+
+
+def _search(term: str, postgresql: bool) -> CompoundSelect[int]:
+    """A whole patient ID, accession number or study UID, the start of a name, or `#case`."""
+    # SQLite's lower() leaves letters outside ASCII as they are.
+    spellings = [func.lower(each) for each in (term, term.lower(), term.upper())]
+    ways = [func.lower(column).in_(spellings) for column in (Case.patient_id, Case.accession)]
+    matches: list[Condition] = [*ways, Case.study_uid == term]
     if number := re.fullmatch(r"(?:#|case )([0-9]{1,18})", term.lower()):
-        conditions.append(Case.id == int(number[1]))
-    postgresql = session.get_bind().dialect.name == "postgresql"
-    at_least, less = ("~>=~", "~<~") if postgresql else (">=", "<")  # By bytes, as is the index.
-    for spelling in spellings:
-        start, folded = func.lower(spelling), func.lower(Case.patient_name)
-        end = start.concat(literal("\U0010ffff")).self_group()
-        conditions.append(folded.bool_op(at_least)(start) & folded.bool_op(less)(end))
-    matches = union_all(*(select(Case.id).where(each) for each in conditions))
-    ids: list[int] = list(session.connection().scalars(matches.limit(_MOST_MATCHES + 1)))
-    if len(ids) > _MOST_MATCHES:
-        raise SetupError(f"that matches more than {_MOST_MATCHES:,} cases; type more of it")
-    return ids
+        matches.append(Case.id == int(number[1]))
+    elif start := search_names(term)[0]:
+        at_least, less = ("~>=~", "~<~") if postgresql else (">=", "<")  # By bytes, as the index.
+        matches += [
+            name.bool_op(at_least)(start) & name.bool_op(less)(start + "\U0010ffff")
+            for name in SEARCH_NAMES
+        ]
+    return union_all(*(select(Case.id).where(each) for each in matches))

@@ -1,20 +1,33 @@
-"""Counts and shares over a set of cases."""
+"""Counts and shares of cases, from the running counts."""
 
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime
+from typing import Any
 
 import numpy as np
+from sqlalchemy import ColumnElement, case, func, select
+from sqlalchemy.orm import Session
 
-from cxr_admin_ui.cases.case_index import Column, Facts, Mask
-from cxr_admin_ui.cases.case_list import FAILURES
+from cxr_admin_ui.cases.case_list import FAILURES, Condition
+from cxr_models.findings import Presence
 from cxr_node.status import Status
-from cxr_node.store.tables import now
+from cxr_node.store.case_counts import CaseCount, Span, counts_between
+from cxr_node.store.tables import AuditEntry, Case, now
 
 _Z = 1.96
+_MOST_TIMED = 1000
 
 
 def today() -> int:
+    """The local date, as in `Case.day`."""
     return now().astimezone().toordinal()
+
+
+def last_days(days: int, ago: int = 0) -> Condition:
+    """The counts of so many days up to `ago` days ago. A backfilled study is no day's work."""
+    return counts_between(today() - ago - days + 1, today() - ago) & ~CaseCount.backfilled
 
 
 @dataclass(frozen=True)
@@ -22,12 +35,9 @@ class Proportion:
     count: int
     of: int
 
-    @classmethod
-    def where(cls, hit: Mask, among: Mask) -> Proportion:
-        return cls(int(np.count_nonzero(hit & among)), int(np.count_nonzero(among)))
-
     @property
     def share(self) -> float | None:
+        """None if it is of nothing."""
         return self.count / self.of if self.of else None
 
     @property
@@ -40,72 +50,111 @@ class Proportion:
         return max(0, (middle - spread) / total), min(1, (middle + spread) / total)
 
 
-def _ratios(facts: Facts) -> dict[str, tuple[Mask, Mask]]:
-    """What counts, and among which cases."""
-    analysed, judged = facts.analysed, facts.judged
-    offered = analysed | facts.are(Status.DECLINED, *FAILURES)
-    return {
-        "flagged": (facts.flagged, analysed),
-        "declined": (facts.are(Status.DECLINED), offered),
-        "failed": (facts.are(*FAILURES), offered),
-        "agreement": (facts.flagged == facts.diseased, judged),
-        "sensitivity": (facts.flagged, judged & facts.diseased),
-        "specificity": (~facts.flagged, judged & ~facts.diseased),
-    }
-
-
 @dataclass(frozen=True)
 class Tally:
+    """What came of some cases. The last three judge the triage decision by the labels."""
+
     received: int
-    flagged: Proportion
-    declined: Proportion
+    ignored: int
+    waiting: int
+    flagged: Proportion  #: of those analysed
+    declined: Proportion  #: of the chests that have an outcome, as is the next
     failed: Proportion
     agreement: Proportion
     sensitivity: Proportion
     specificity: Proportion
 
-
-def tallies(facts: Facts, groups: Column, count: int) -> list[Tally]:
-    """One for each group, numbered from 0."""
-    numbers = groups.astype(np.intp)
-
-    def counts(mask: Mask) -> list[int]:
-        return list(np.bincount(numbers[mask], minlength=count).tolist())
-
-    shares = {
-        name: list(map(Proportion, counts(hit & among), counts(among), strict=False))
-        for name, (hit, among) in _ratios(facts).items()
-    }
-    return [
-        Tally(received, **{name: each[group] for name, each in shares.items()})
-        for group, received in enumerate(counts(facts.status > 0))
-    ]
-
-
-def tally(facts: Facts) -> Tally:
-    shares = {name: Proportion.where(*masks) for name, masks in _ratios(facts).items()}
-    return Tally(int(np.count_nonzero(facts.status)), **shares)
-
-
-def last_days(facts: Facts, days: int) -> Facts:
-    """Today included. Old studies that were fetched from the PACS are no day's work."""
-    wanted = (facts.day > today() - days) & (facts.day <= today()) & ~facts.backfilled
-    start = len(wanted) - np.count_nonzero(wanted)
-    # Ids follow time, so this is nearly always one stretch, which needs no copy.
-    return facts[start:] if wanted[start:].all() else facts[wanted]
+    @classmethod
+    def of(cls, counts: Iterable[tuple[Status, bool, str, int]] = ()) -> Tally:
+        """From numbers of cases by status, triage decision and `labelled_as`."""
+        statuses, labelled, flags = Counter[Status](), Counter[tuple[bool, str]](), 0
+        for status, flagged, labelled_as, count in counts:
+            statuses[status] += count
+            if status is Status.ANALYSED:
+                labelled[flagged, labelled_as] += count
+                flags += flagged * count
+        failed = sum(statuses[each] for each in FAILURES)
+        chests = statuses[Status.ANALYSED] + statuses[Status.DECLINED] + failed
+        found, missed = labelled[True, Presence.PRESENT], labelled[False, Presence.PRESENT]
+        cleared, false = labelled[False, Presence.ABSENT], labelled[True, Presence.ABSENT]
+        return cls(
+            statuses.total(),
+            statuses[Status.IGNORED],
+            statuses[Status.QUEUED],
+            flagged=Proportion(flags, statuses[Status.ANALYSED]),
+            declined=Proportion(statuses[Status.DECLINED], chests),
+            failed=Proportion(failed, chests),
+            agreement=Proportion(found + cleared, found + missed + cleared + false),
+            sensitivity=Proportion(found, found + missed),
+            specificity=Proportion(cleared, cleared + false),
+        )
 
 
-def over_time(facts: Facts, days: int, step: int = 1) -> dict[date, Tally]:
-    """Of `last_days`, by the first day of each period."""
-    first = today() - days + 1
-    starts = list(map(date.fromordinal, range(first, today() + 1, step)))
-    return dict(zip(starts, tallies(facts, (facts.day - first) // step, len(starts)), strict=True))
+def tallies(session: Session, by: Any, *where: Condition) -> defaultdict[Any, Tally]:
+    """A tally for each value of a column of the counts. Any other value has an empty one."""
+    groups = by, CaseCount.status, CaseCount.flagged, CaseCount.labelled_as
+    counts = defaultdict(list)
+    for value, status, flagged, labelled_as, count in session.execute(
+        select(*groups, func.sum(CaseCount.cases)).where(*where).group_by(*groups)
+    ):
+        counts[value].append((status, flagged, labelled_as, int(count)))
+    return defaultdict(Tally.of, {value: Tally.of(each) for value, each in counts.items()})
 
 
-def time_to_result(facts: Facts) -> tuple[float, float] | None:
-    """The median and the 95th percentile, in seconds."""
-    seconds = facts.seconds[facts.analysed & ~np.isnan(facts.seconds)]
-    if not len(seconds):
+def tally(session: Session, days: int, *where: Condition, ago: int = 0) -> Tally:
+    """Of the live cases of the last days, today included."""
+    return tallies(session, CaseCount.backfilled, last_days(days, ago), *where)[False]
+
+
+def by_version(session: Session) -> defaultdict[str, Tally]:
+    """Of all the cases that each model version has read."""
+    return tallies(session, CaseCount.model_version, CaseCount.span == Span.EVER)
+
+
+def over_time(session: Session, count: int, span: Span, *where: Condition) -> dict[date, Tally]:
+    """Of the live cases of the last days or weeks, by the first day of each."""
+    starts = period_starts(count, span)
+    periods = CaseCount.span == span, CaseCount.day >= starts[0], ~CaseCount.backfilled
+    found = tallies(session, CaseCount.day, *periods, *where)
+    return {date.fromordinal(day): found[day] for day in starts}
+
+
+def period_starts(count: int, span: Span) -> range:
+    """The first days of the last periods, of which the very last holds today."""
+    latest = today() - (today() - 1) % span
+    return range(latest - (count - 1) * span, latest + 1, span)
+
+
+def flags_by_finding(session: Session, *where: Condition) -> Counter[str]:
+    """How many cases were flagged for each finding."""
+    query = select(CaseCount.flags, func.sum(CaseCount.cases)).where(CaseCount.flags != "", *where)
+    counts = Counter[str]()
+    for flags, count in session.execute(query.group_by(CaseCount.flags)):
+        counts.update(dict.fromkeys(flags.split(), int(count)))
+    return counts
+
+
+def last_received(session: Session, by: Any, *where: Condition) -> dict[str, datetime]:
+    """When each device or sender last sent a live image."""
+    ever = CaseCount.span == Span.EVER, ~CaseCount.backfilled
+    query = select(by, func.max(CaseCount.last_at)).where(*ever, *where).group_by(by)
+    return dict(session.execute(query).all())
+
+
+def time_to_result(session: Session) -> tuple[float, float] | None:
+    """The median and the 95th percentile of today's latest cases, in seconds."""
+    first_result = select(func.coalesce(_first_time("delivered"), _first_time(Status.ANALYSED)))
+    latest = select(Case.id).filter_by(day=today(), status=Status.ANALYSED, backfilled=False)
+    times = select(
+        Case.received_at, first_result.where(AuditEntry.case_id == Case.id).scalar_subquery()
+    ).where(Case.id.in_(latest.order_by((Case.id + 0).desc()).limit(_MOST_TIMED)))
+    seconds = [(done - came).total_seconds() for came, done in session.execute(times) if done]
+    if not seconds:
         return None
     median, slow = np.quantile(seconds, [0.5, 0.95])
     return float(median), float(slow)
+
+
+def _first_time(action: str) -> ColumnElement[Any]:
+    """From the trail, since a resend or a second analysis overwrites the times in other tables."""
+    return func.min(case((AuditEntry.action == action, AuditEntry.at)))

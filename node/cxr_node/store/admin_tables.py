@@ -4,18 +4,13 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import ForeignKey, Index, func
+from sqlalchemy import ForeignKey, Index
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from cxr_node.store.tables import AuditEntry, Case, Table, now, words
+from cxr_node.store.tables import AuditEntry, Table, now, words
 
 Index("ix_audit_entries_actor_id", AuditEntry.actor, AuditEntry.id)
 Index("ix_audit_entries_action_id", AuditEntry.action, AuditEntry.id)
-Index(
-    "ix_cases_folded_name",
-    func.lower(Case.patient_name).label("folded_name"),
-    postgresql_ops={"folded_name": "text_pattern_ops"},
-)
 
 
 class UserRole(StrEnum):

@@ -1,5 +1,6 @@
 """The tables of the triage path. A change here needs a migration beside it."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 from enum import IntEnum, StrEnum
 from typing import Any, ClassVar
@@ -21,11 +22,13 @@ from sqlalchemy import (
     exists,
     false,
     text,
+    true,
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from cxr_models.findings import Band, Presence, Threshold
 from cxr_node.status import Status
+from cxr_node.store.search_names import search_names
 
 
 def now() -> datetime:
@@ -94,6 +97,15 @@ class Table(DeclarativeBase):
     }
 
 
+def _derived[T](source: str, derive: Callable[[Any], T]) -> Callable[[Any], T]:
+    """A default that follows from another column of the new row."""
+    return lambda context: derive(context.get_current_parameters()[source])
+
+
+def _search_name(script: int) -> Mapped[str | None]:
+    return mapped_column(default=_derived("patient_name", lambda name: search_names(name)[script]))
+
+
 class Case(Table):
     """One received object, and what the node last made of it."""
 
@@ -141,6 +153,19 @@ class Case(Table):
     receive_seconds: Mapped[float | None]
     analyse_seconds: Mapped[float | None]
 
+    # The ordinal of the local date of receipt.
+    day: Mapped[int] = mapped_column(
+        default=_derived("received_at", lambda at: at.astimezone().toordinal())
+    )
+    search_name: Mapped[str | None] = _search_name(0)
+    search_name_2: Mapped[str | None] = _search_name(1)
+    search_name_3: Mapped[str | None] = _search_name(2)
+    # Triggers keep these two. The first holds the keys of the flagged findings, between spaces.
+    flags: Mapped[str] = mapped_column(default="")
+    # Of the findings that were looked for and raise priority: "present" if any is labelled so,
+    # "absent" if those that are labelled or flagged all are, else "uncertain". Empty with no label.
+    labelled_as: Mapped[str] = mapped_column(default="")
+
 
 class Score(Table):
     """One finding's score in an analysed case. A parent's includes its kinds."""
@@ -152,6 +177,7 @@ class Score(Table):
     finding: Mapped[str] = mapped_column(primary_key=True)
     score: Mapped[float]
     band: Mapped[Band | None] = mapped_column(words(Band))  # None if it was not looked for.
+    urgent: Mapped[bool] = mapped_column(server_default=true())  # Whether it raises priority.
 
 
 class LabelSource(StrEnum):

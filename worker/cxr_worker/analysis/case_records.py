@@ -36,10 +36,12 @@ def apply(session: Session, case: Case, outcome: Outcome, policy: Policy) -> Non
     case.model_scores, case.zones = dict(reading.network_scores), dict(reading.zones) or None
     case.models_disagree = reading.networks_disagree
     bands = {key: each.band for key, each in reading.assessments.items()}
+    urgent = {each.key for each in reading.findings if each.urgency}
     run(
         _ADD_SCORES,
         [
             {"case_id": case.id, "finding": key, "score": score, "band": bands.get(key)}
+            | {"urgent": key in urgent}
             for key, score in reading.scores.items()
         ],
     )
