@@ -2,7 +2,7 @@
 
     python -m benchmarks.ui FOLDER
 
-The first run builds the store in FOLDER (2.4 GB), and later runs reuse it. It exits with 1
+The first run builds the store in FOLDER (3 GB), and later runs reuse it. It exits with 1
 if any page takes more than 200 ms at the 95th percentile. It also reports the time to the first
 C-ECHO, the use of the processor at rest and the memory.
 """
@@ -22,7 +22,7 @@ from sqlalchemy import select
 
 from benchmarks.ui_cases import fill
 from cxr_cli.site import open_site
-from cxr_node.store import Store, credentials
+from cxr_node.store import Store, credentials, policies
 from cxr_node.store.admin_tables import UserRole
 from cxr_node.store.tables import Case, now
 from tests.support.pacs import echo
@@ -35,6 +35,7 @@ REST_SECONDS = 15
 def addresses(store: Store) -> list[str]:
     with store.db.read() as session:
         case = session.scalars(select(Case).where(Case.image.is_not(None))).one()
+        keys = list(policies.current(session).thresholds)
     year_ago = now().date() - timedelta(days=365)
     device = "device=Maker+/+Model+/+ROOM-7"
     filters = [
@@ -44,6 +45,7 @@ def addresses(store: Store) -> list[str]:
         *("sender=PACS1", "sender=RARE", device, "version=earlier", "models=disagree"),
         *("order=newest", f"since={year_ago}", f"until={year_ago}"),
         *("delivery=unfinished", "delivery=failing", "origin=live", "search=%235000"),
+        *(f"finding={key}" for key in (keys[0], keys[-1])),
         f"after={year_ago.toordinal() << 33}",
         f"sender=RARE&outcome=failed&reviewed=yes&models=disagree&{device}",
     ]
@@ -55,6 +57,7 @@ def addresses(store: Store) -> list[str]:
     return [
         *("/", "/cases", *(f"/cases?{each}" for each in filters)),
         *("/cases/5000", f"/cases/{case.id}", f"/cases/{case.id}/picture.png"),
+        "/cases/5000?sender=RARE",
         *("/monitoring", "/monitoring?period=year", f"/monitoring?period=year&{device}"),
         *("/thresholds", "/thresholds?flag=30&covid19=80", "/models", "/users", "/labels"),
         *("/audit", *(f"/audit?{each}" for each in searches)),
@@ -128,7 +131,7 @@ def main() -> None:
             print(f"C-ECHO answered after {time.perf_counter() - started:.1f} s")
             started = time.perf_counter()
             client.open("/cases").read()
-            print(f"the first page, which loads the index: {time.perf_counter() - started:.1f} s")
+            print(f"the first page: {time.perf_counter() - started:.1f} s")
             time.sleep(5)  # The models are still loading.
             print(" median    p95    max    CPU  (ms)")
             worst = max(client.time_page(each, options.repeats) for each in addresses(store))

@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import update
 
-from cxr_admin_ui.cases import case_index, case_list
+from cxr_admin_ui.cases import case_list, case_rows
 from cxr_admin_ui.web import exports
 from cxr_admin_ui.web.pacing import Pacer
 from cxr_node.status import Status
@@ -65,7 +65,7 @@ def test_each_filter_and_search_finds_its_cases_with_flags_first_in_each_day(sto
 
 def test_pages_and_the_export_hold_each_case_once(web, monkeypatch):
     monkeypatch.setattr(exports, "_CHUNK_CHARACTERS", 1000)
-    monkeypatch.setattr(case_index, "_BLOCK", 64)
+    monkeypatch.setattr(case_rows, "_BATCH", 32)
     web.add_cases({"days_ago": (120 - n) // 50, "score": n % 3 / 2} for n in range(120))
     reviewer, paged, path = web.user("reviewer"), [], "/cases"
     while path:

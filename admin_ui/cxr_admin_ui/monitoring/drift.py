@@ -1,90 +1,172 @@
-"""Signs that images have changed or stopped coming. docs/admin-ui.md states each rule."""
+"""Signs that images have changed, failed or stopped coming. docs/admin-ui.md states each rule."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import lru_cache
+from itertools import pairwise
 from math import log, sqrt
+from typing import Any, Literal
 
 import numpy as np
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
 
-from cxr_admin_ui.cases.case_index import CaseIndex, Column, Facts
-from cxr_admin_ui.monitoring.figures import Proportion, last_days, tally, today
+from cxr_admin_ui.monitoring import figures, samples
+from cxr_admin_ui.monitoring.figures import Proportion, Tally, last_days, last_received
 from cxr_admin_ui.web.formats import duration
+from cxr_models.findings import Finding
 from cxr_node.status import Status
-from cxr_node.store.tables import now
+from cxr_node.store.case_counts import CaseCount, Span
+from cxr_node.store.database import Database
+from cxr_node.store.tables import Case, now
+
+type Source = Literal["device", "caller"]
 
 RECENT_DAYS, BASELINE_DAYS = 7, 56
 FEWEST_CASES = 50
+_FEWEST_UNREAD = 3
 _MOST_WATCHED = 50
+_SCORES_COMPARED = 400
 # A shift must be both too large to be chance (p < 0.001) and large enough to matter.
 _SIGNIFICANCE, _Z = 0.001, 3.29
 _SCORE_SHIFT, _SHARE_SHIFT = 0.15, 0.05
-_HOUR, _DAY = 3600, 86400
+_SHORTEST_SILENCE, _RETIRED = timedelta(hours=1), timedelta(days=90)
+_PAUSE_DAYS = 28
 
 
 @dataclass(frozen=True)
 class Sign:
-    kind: str  #: "drift" or "quiet"
-    source: str  #: "device", "sender" or, for all together, ""
-    name: str
+    kind: Literal["drift", "unread", "quiet"]
+    source: Source
+    name: str | None  #: None for all devices together
     text: str
 
 
-def signs(index: CaseIndex, version: str) -> list[Sign]:
-    facts = last_days(index.facts(), RECENT_DAYS + BASELINE_DAYS)
-    chests = facts[~facts.are(Status.IGNORED)]
-    place = index.place(version)
-    found = []
-    for sender in _busiest(facts.sender):
-        if text := _silence(facts.received[facts.sender == sender]):
-            found.append(Sign("quiet", "sender", index.names[sender], text))
-    devices = _busiest(chests.device)
-    for device in devices:
-        own, name = chests[chests.device == device], index.names[device]
-        found += [Sign("drift", "device", name, text) for text in _shifts(own, place)]
-        quiet_senders = {index.place(sign.name) for sign in found if sign.source == "sender"}
-        if own.sender[-1] not in quiet_senders and (text := _silence(own.received)):
-            found.append(Sign("quiet", "device", name, text))
-    if not any(sign.kind == "drift" for sign in found):
-        found += [Sign("drift", "", "", text) for text in _shifts(chests, place)]
+@dataclass(frozen=True)
+class Window:
+    """The chests of some days, as counts by device, version, status, decision and label."""
+
+    days: range
+    rows: list[Any]
+
+    @classmethod
+    def read(cls, session: Session, days: int, ago: int = 0) -> Window:
+        """So many days, up to `ago` days ago."""
+        c = CaseCount
+        groups = c.device, c.model_version, c.status, c.flagged, c.labelled_as
+        query = select(*groups, func.sum(c.cases)).group_by(*groups)
+        rows = session.execute(query.where(last_days(days, ago), c.status != Status.IGNORED))
+        return cls(figures.days(days, ago), [(*row[:-1], int(row[-1])) for row in rows])
+
+    def tally(self, device: str | None, version: str | None = None) -> Tally:
+        """None stands for all."""
+        return Tally.of(
+            r[2:] for r in self.rows if device in (None, r[0]) and version in (None, r[1])
+        )
+
+
+def signs(db: Database, version: str, findings: tuple[Finding, ...]) -> list[Sign]:
+    """Everything that is amiss, given the active version and its findings."""
+    with db.read() as session:
+        recent = Window.read(session, RECENT_DAYS)
+        baseline = Window.read(session, BASELINE_DAYS, ago=RECENT_DAYS)
+        senders = last_received(session, CaseCount.caller)
+        last = _last_chests(session)
+    # Just after a promotion only the version before has both windows, so that one is compared.
+    versions = [version, *sorted({row[1] for row in recent.rows} - {version, ""})]
+
+    def shifts(device: str | None) -> Iterator[Sign]:
+        texts = list(_share_shifts(recent.tally(device), baseline.tally(device)))
+        for each in versions:
+            sides = tuple((w.days, w.tally(device, each).flagged.of) for w in (recent, baseline))
+            if all(count >= FEWEST_CASES for _, count in sides):
+                texts = [*_score_shifts(db, each, device, findings, sides), *texts]
+                break
+        return (Sign("drift", "device", device, text) for text in texts)
+
+    found = list(_silences(db, "caller", senders))
+    # A device that is quiet because its sender is needs no alert of its own.
+    quiet = {sign.name for sign in found}
+    devices = {device: at for device, (at, caller) in last.items() if caller not in quiet}
+    found += _silences(db, "device", devices)
+    week = {device: recent.tally(device) for device in {row[0] for row in recent.rows}}
+    for device in sorted(week, key=lambda each: (-week[each].received, each))[:_MOST_WATCHED]:
+        if (chests := week[device].failed.of) >= _FEWEST_UNREAD and not week[device].flagged.of:
+            text = f"All {chests:,} of the last {RECENT_DAYS} days failed or were declined."
+            found.append(Sign("unread", "device", device, text))
+        else:
+            found += shifts(device)
+    if len(week) > 1 and all(sign.kind == "quiet" for sign in found):
+        found += shifts(None)
     return found
 
 
-def _busiest(column: Column) -> list[int]:
-    counts = np.bincount(column)
-    ranked = np.argsort(-counts)[:_MOST_WATCHED]
-    return [int(place) for place in ranked if counts[place] >= FEWEST_CASES]
+def _last_chests(session: Session) -> dict[str, tuple[datetime, str]]:
+    """By device, when its last live chest came, and through which sender."""
+    at = func.max(CaseCount.last_at)
+    query = select(CaseCount.device, at, CaseCount.caller).filter_by(
+        span=Span.EVER, backfilled=False
+    )
+    query = query.where(CaseCount.status != Status.IGNORED)
+    rows = session.execute(query.group_by(CaseCount.device, CaseCount.caller).order_by(at))
+    return {device: (last, caller) for device, last, caller in rows}
 
 
-def _silence(received: Column) -> str | None:
-    """Against its own longest pause, so that nights and weekends raise nothing."""
-    times = np.sort(received).astype(np.float64)
-    times = times[times >= times[-1] - 28 * _DAY]
-    if len(times) < FEWEST_CASES or times[-1] - times[0] < 7 * _DAY:
+def _silences(db: Database, source: Source, last: dict[str, datetime]) -> Iterator[Sign]:
+    """Each is held against its own longest pause, so that nights and weekends raise nothing."""
+    silent = [name for name, at in last.items() if _SHORTEST_SILENCE < now() - at < _RETIRED]
+    for name in sorted(silent, key=last.__getitem__)[-_MOST_WATCHED:]:
+        silence = (now() - last[name]).total_seconds()
+        longest = _longest_pause(db, source, name, last[name])
+        if longest is not None and silence > 1.5 * longest:
+            before = f"its longest pause before was {duration(longest)}"
+            yield Sign("quiet", source, name, f"Nothing for {duration(silence)}; {before}.")
+
+
+@lru_cache(maxsize=4 * _MOST_WATCHED)  # It cannot change until the silence ends.
+def _longest_pause(db: Database, source: Source, name: str, last: datetime) -> float | None:
+    day = last.astimezone().toordinal()
+    query = select(Case.received_at).filter_by(**{source: name}, backfilled=False)
+    query = query.where(Case.day.in_(range(day - _PAUSE_DAYS, day + 1)))
+    with db.read() as session:
+        times = sorted(session.connection().scalars(query))
+    if len(times) < FEWEST_CASES or times[-1] - times[0] < timedelta(days=7):
         return None
-    silence, longest = now().timestamp() - times[-1], float(np.diff(times).max())
-    if not max(1.5 * longest, _HOUR) < silence < 14 * _DAY:
-        return None
-    return f"Nothing for {duration(silence)}; its longest pause before was {duration(longest)}."
+    return float(max(later - earlier for earlier, later in pairwise(times)).total_seconds())
 
 
-def _shifts(facts: Facts, version: int) -> Iterator[str]:
-    facts = facts[facts.version == version]
-    lately = facts.day > today() - RECENT_DAYS
-    recent, baseline = facts[lately], facts[~lately]
-    new, old = recent.score[recent.analysed], baseline.score[baseline.analysed]
-    if _scores_differ(new, old):
-        medians = f"{np.median(new):.1%} this week, {np.median(old):.1%} before"
-        yield f"Scores have shifted: median {medians}."
-    after, before = tally(recent), tally(baseline)
-    if _exceeds(after.declined, before.declined):
-        shares = f"{after.declined.share:.0%} this week, {before.declined.share:.0%} before"
-        yield f"More images are declined: {shares}."
-    if _exceeds(before.agreement, after.agreement):
-        shares = f"{after.agreement.share:.0%} this week, {before.agreement.share:.0%} before"
-        yield f"Reviewers agree less often: {shares}."
+def _share_shifts(after: Tally, before: Tally) -> Iterator[str]:
+    for text, new, old, sign in (
+        ("More images fail", after.failed, before.failed, 1),
+        ("More images are declined", after.declined, before.declined, 1),
+        ("Reviewers agree less often", after.agreement, before.agreement, -1),
+    ):
+        if _exceeds(*(new, old)[::sign]):
+            yield f"{text}: {new.share:.0%} this week, {old.share:.0%} before."
 
 
-def _scores_differ(new: Column, old: Column) -> bool:
+@lru_cache(maxsize=4 * _MOST_WATCHED)  # The counts are in the key, so a new case renews it.
+def _score_shifts(
+    db: Database,
+    version: str,
+    device: str | None,
+    findings: tuple[Finding, ...],
+    sides: tuple[tuple[range, int], ...],
+) -> tuple[str, ...]:
+    parents = [each for each in findings if not each.parent]  # Their scores include their kinds'.
+    chosen = (samples.spread(version, device, days, _SCORES_COMPARED / n) for days, n in sides)
+    with db.read() as session:
+        after, before = (samples.Sample.read(session, i, parents).decide(parents) for i in chosen)
+    return tuple(
+        f"{each.title} scores have shifted: "
+        f"median {np.median(new):.1%} this week, {np.median(old):.1%} before."
+        for each in parents
+        if _differ(new := after[each.key].shown_scores, old := before[each.key].shown_scores)
+    )
+
+
+def _differ(new: samples.Numbers, old: samples.Numbers) -> bool:
     """The two-sample Kolmogorov-Smirnov test. SciPy's would add a second to start-up."""
     if min(len(new), len(old)) < FEWEST_CASES:
         return False

@@ -25,15 +25,25 @@ def today() -> int:
     return now().astimezone().toordinal()
 
 
-def last_days(days: int, ago: int = 0) -> Condition:
-    """The counts of so many days up to `ago` days ago. A backfilled study is no day's work."""
-    return counts_between(today() - ago - days + 1, today() - ago) & ~CaseCount.backfilled
+def days(count: int, ago: int = 0) -> range:
+    """So many days, of which the last was `ago` days ago."""
+    stop = today() - ago + 1
+    return range(stop - count, stop)
+
+
+def last_days(count: int, ago: int = 0) -> Condition:
+    """The counts of those days. A backfilled study is no day's work."""
+    window = days(count, ago)
+    return counts_between(window[0], window[-1]) & ~CaseCount.backfilled
 
 
 @dataclass(frozen=True)
 class Proportion:
     count: int
     of: int
+
+    def __add__(self, other: Proportion) -> Proportion:
+        return Proportion(self.count + other.count, self.of + other.of)
 
     @property
     def share(self) -> float | None:
@@ -63,6 +73,9 @@ class Tally:
     agreement: Proportion
     sensitivity: Proportion
     specificity: Proportion
+
+    def __add__(self, other: Tally) -> Tally:
+        return Tally(*(mine + getattr(other, name) for name, mine in vars(self).items()))
 
     @classmethod
     def of(cls, counts: Iterable[tuple[Status, bool, str, int]] = ()) -> Tally:
@@ -134,10 +147,10 @@ def flags_by_finding(session: Session, *where: Condition) -> Counter[str]:
     return counts
 
 
-def last_received(session: Session, by: Any, *where: Condition) -> dict[str, datetime]:
+def last_received(session: Session, by: Any) -> dict[str, datetime]:
     """When each device or sender last sent a live image."""
     ever = CaseCount.span == Span.EVER, ~CaseCount.backfilled
-    query = select(by, func.max(CaseCount.last_at)).where(*ever, *where).group_by(by)
+    query = select(by, func.max(CaseCount.last_at)).where(*ever).group_by(by)
     return dict(session.execute(query).all())
 
 

@@ -10,14 +10,17 @@ from sqlalchemy.orm import Session
 from cxr_admin_ui.monitoring import drift, figures
 from cxr_admin_ui.site import site
 from cxr_admin_ui.web.formats import duration, sentence
+from cxr_models.findings import Finding, with_thresholds
+from cxr_node.faults import SetupError
 from cxr_node.store import policies, refusals
 from cxr_node.store.admin_tables import JobState
-from cxr_node.store.tables import Delivery, DestinationHealth, now
+from cxr_node.store.tables import Delivery, DestinationHealth, Policy, now
 from cxr_worker.jobs import model_jobs
 from cxr_worker.monitoring import backlog, certificates, health
 
 _LATE = timedelta(minutes=5)
 _LATEST_DELIVERIES = 10_000
+_SIGNS = {"drift": "Drift on", "unread": "Nothing is analysed from", "quiet": "No images from"}
 _PARTS = {health.Role.LISTENER: "Listener", health.Role.WORKER: "Inference"}
 
 
@@ -95,11 +98,7 @@ def node_status() -> NodeStatus:
             alerts.append(Alert("warning", title, sentence(each.reason)))
     if not settings.recipients:
         alerts.append(Alert("warning", "No destination", "Results are shown here, and not sent."))
-    if failed := figures.tally(figures.last_days(site.index.facts(), 2)).failed.count:
-        link = url_for("cases.index", outcome="failed", since=date.fromordinal(figures.today() - 1))
-        title = f"{_images(failed)} could not be analysed"
-        alerts.append(Alert("warning", title, "Today and yesterday.", link))
-    alerts += drift_alerts(policy.model_version)
+    alerts += image_alerts(policy)
     for job in last_jobs:
         if job.state is JobState.FAILED and now() - job.created_at < timedelta(days=2):
             link, text = url_for("jobs.show", job_id=job.id), "Its page says why."
@@ -122,18 +121,32 @@ def _lateness(what: str, since: datetime | None) -> str | None:
     return f"{what} has waited {duration(waited.total_seconds())}."
 
 
-def drift_alerts(version: str) -> list[Alert]:
-    """A warning for each device or sender whose images have changed or stopped."""
+def findings_in_force(policy: Policy) -> tuple[Finding, ...]:
+    """With the policy's thresholds. Empty if its version is damaged, which inference reports."""
+    try:
+        return with_thresholds(site.registry.findings(policy.model_version), policy.thresholds)
+    except SetupError:
+        return ()
+
+
+def image_alerts(policy: Policy) -> list[Alert]:
+    """Warnings of images that have failed, and of devices and senders that changed or stopped."""
     alerts = []
-    for sign in drift.signs(site.index, version):
-        subject = sign.name or ("an unnamed device" if sign.source else "all devices together")
-        title = f"Drift on {subject}" if sign.kind == "drift" else f"No images from {subject}"
+    with site.db.read() as session:
+        failed = figures.tally(session, 2).failed.count
+    if failed:
+        yesterday = date.fromordinal(figures.today() - 1)
+        link = url_for("cases.index", outcome="failed", since=yesterday, origin="live")
+        title = f"{_images(failed)} could not be analysed"
+        alerts.append(Alert("warning", title, "Today and yesterday.", link))
+    for sign in drift.signs(site.db, policy.model_version, findings_in_force(policy)):
+        subject = "all devices together" if sign.name is None else sign.name or "an unnamed device"
         link = (
             url_for("cases.index", sender=sign.name)
-            if sign.source == "sender"
+            if sign.source == "caller"
             else url_for("monitoring.index", device=sign.name or None)
         )
-        alerts.append(Alert("warning", title, sign.text, link))
+        alerts.append(Alert("warning", f"{_SIGNS[sign.kind]} {subject}", sign.text, link))
     return alerts
 
 

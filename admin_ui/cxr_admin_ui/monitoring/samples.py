@@ -33,6 +33,11 @@ class Decision:
     labels: Numbers  #: 1 for present, 0 for absent, else NaN
 
     @property
+    def shown_scores(self) -> Numbers:
+        """Those of the cases in which it was looked for."""
+        return self.scores[self.looked_for]
+
+    @property
     def share_flagged(self) -> Proportion:
         """Of the cases in which it was looked for."""
         return _proportion(self.flagged, self.looked_for)

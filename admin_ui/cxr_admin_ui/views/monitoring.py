@@ -1,90 +1,108 @@
-"""Scores, declines and agreement with reviewers, over time and by device."""
+"""Scores, declines and agreement with reviewers: over time, by finding and by device."""
 
 from dataclasses import astuple
-from datetime import UTC, datetime
-from typing import Literal
+from datetime import datetime
+from typing import Any, Literal
 
 import numpy as np
 from flask import Blueprint, render_template
+from sqlalchemy.orm import Session
 
-from cxr_admin_ui.cases.case_index import Column, Facts
-from cxr_admin_ui.monitoring import charts, drift, figures
-from cxr_admin_ui.monitoring.node_status import drift_alerts
+from cxr_admin_ui.cases.case_list import Condition
+from cxr_admin_ui.monitoring import charts, drift, figures, samples
+from cxr_admin_ui.monitoring.figures import Tally
+from cxr_admin_ui.monitoring.node_status import findings_in_force, image_alerts
+from cxr_admin_ui.monitoring.samples import Sample
 from cxr_admin_ui.site import site
 from cxr_admin_ui.views.overview import policy_in_force, volume_chart
 from cxr_admin_ui.web.access import for_viewers
 from cxr_admin_ui.web.inputs import Input, Words
-from cxr_node.status import Status
+from cxr_models.findings import Finding, Key
+from cxr_node.store.case_counts import CaseCount, Span
+from cxr_node.store.tables import Case
 
 blueprint = Blueprint("monitoring", __name__)
 
-# Days in all, and for each point.
-_PERIODS = {"month": (30, 1), "quarter": (91, 7), "year": (364, 7)}
+_PERIODS = {"month": (30, Span.DAY), "quarter": (13, Span.WEEK), "year": (52, Span.WEEK)}
 _BINS = 20
 _MOST_ROWS = 100
+_SCORES_DRAWN = 1000
 
 
 class Scope(Input):
     period: Literal["month", "quarter", "year"] = "month"
     device: Words | None = None
+    finding: Key | None = None  #: whose scores are drawn
 
 
 @blueprint.get("/monitoring")
 @for_viewers
 def index() -> str:
+    """The alerts, and the figures of one period for one device or all."""
     scope, policy = Scope.read(), policy_in_force()
-    days, step = _PERIODS[scope.period]
-    everything = figures.last_days(site.index.facts(), days)
-    chests = ~everything.are(Status.IGNORED)
-    facts = everything
-    if scope.device:
-        facts = everything[everything.device == site.index.place(scope.device)]
-    periods = figures.over_time(facts, days, step)
-    trends = {
-        name: charts.trend(
-            {day: astuple(getattr(each, name)) for day, each in periods.items()}, tone
+    count, span = _PERIODS[scope.period]
+    first_day = figures.period_starts(count, span)[0]
+    in_period = figures.last_days(figures.today() - first_day + 1)
+    of_device = [CaseCount.device == scope.device] if scope.device else []
+    findings, alerts = findings_in_force(policy), image_alerts(policy)
+    drawn = next((each for each in findings if each.key == scope.finding), None)
+    drawn = drawn or next((each for each in findings if each.threshold.enabled), None)
+    labelled = samples.latest_labelled(policy.model_version)
+    labelled = labelled.where(Case.day >= first_day, ~Case.backfilled)
+    labelled = labelled.filter_by(device=scope.device) if scope.device else labelled
+    with site.db.read() as session:
+        periods = figures.over_time(session, count, span, *of_device)
+        devices = [row for row in _rows(session, CaseCount.device, in_period) if row[1].declined.of]
+        return render_template(
+            "monitoring.html",
+            scope=scope,
+            per=span.name.lower(),
+            alerts=alerts,
+            total=sum(periods.values(), Tally.of()),
+            volume=volume_chart(periods),
+            trends={
+                name: charts.trend({d: astuple(getattr(t, name)) for d, t in periods.items()}, tone)
+                for name, tone in (("flagged", "flag"), ("declined", "main"), ("agreement", "main"))
+            },
+            findings=findings,
+            flags=figures.flags_by_finding(session, in_period, *of_device),
+            judged=Sample.read(session, labelled, findings, labelled=True).decide(findings),
+            sample_size=samples.SAMPLE_SIZE,
+            drawn=drawn,
+            scores=drawn and _score_chart(session, policy.model_version, scope, findings, drawn),
+            devices=devices,
+            senders=_rows(session, CaseCount.caller, in_period),
+            drift=drift,
         )
-        for name, tone in (("flagged", "flag"), ("declined", "main"), ("agreement", "main"))
-    }
-    return render_template(
-        "monitoring.html",
-        scope=scope,
-        per="day" if step == 1 else "week",
-        alerts=drift_alerts(policy.model_version),
-        device_names=site.index.names_in(everything.device[chests]),
-        total=figures.tally(facts),
-        volume=volume_chart(periods),
-        scores=_score_chart(facts, policy.model_version, policy.flag_threshold),
-        trends=trends,
-        devices=[row for row in _rows(everything, everything.device) if row[1].declined.of],
-        senders=_rows(everything, everything.sender),
-        drift=drift,
-    )
 
 
-def _rows(facts: Facts, groups: Column) -> list[tuple[str, figures.Tally, datetime]]:
-    """The name, tally and last receipt of the busiest in a column."""
-    counts = np.bincount(groups)
-    tallies, last = figures.tallies(facts, groups, len(counts)), np.zeros(len(counts), np.uint32)
-    np.maximum.at(last, groups, facts.received)
-    return [
-        (site.index.names[place], tallies[place], datetime.fromtimestamp(int(last[place]), UTC))
-        for place in np.argsort(-counts)[:_MOST_ROWS]
-        if counts[place]
-    ]
+def _rows(session: Session, by: Any, in_period: Condition) -> list[tuple[str, Tally, datetime]]:
+    """The name, tally and last receipt of the busiest devices or senders."""
+    tallies, last = figures.tallies(session, by, in_period), figures.last_received(session, by)
+    busiest = sorted(tallies, key=lambda name: (-tallies[name].received, name))[:_MOST_ROWS]
+    return [(name, tallies[name], last[name]) for name in busiest]
 
 
-def _score_chart(facts: Facts, version: str, threshold: float) -> charts.Chart:
-    scored = facts.analysed & (facts.version == site.index.place(version))
-    lately = facts.day > figures.today() - drift.RECENT_DAYS
-    recent, earlier = (
-        np.histogram(np.minimum(facts.score[mask], 1), _BINS, (0, 1))[0] / max(mask.sum(), 1)
-        for mask in (scored & lately, scored & ~lately)
-    )
-    legend = {"main": f"Last {drift.RECENT_DAYS} days", "ink": "Earlier"}
+def _score_chart(
+    session: Session, version: str, scope: Scope, findings: tuple[Finding, ...], drawn: Finding
+) -> charts.Chart:
+    """The two windows that drift is judged on."""
+    own = [CaseCount.model_version == version]
+    own += [CaseCount.device == scope.device] if scope.device else []
+
+    def shares(days: int, ago: int) -> samples.Numbers:
+        count = figures.tally(session, days, *own, ago=ago).flagged.of
+        ids = samples.spread(
+            version, scope.device, figures.days(days, ago), _SCORES_DRAWN / (count or 1)
+        )
+        scores = Sample.read(session, ids, findings).decide(findings)[drawn.key].shown_scores
+        return np.asarray(np.histogram(scores, _BINS, (0, 1))[0] / max(len(scores), 1))
+
+    recent, earlier = shares(drift.RECENT_DAYS, 0), shares(drift.BASELINE_DAYS, drift.RECENT_DAYS)
+    legend = {"main": f"Last {drift.RECENT_DAYS} days", "ink": f"The {drift.BASELINE_DAYS} before"}
     chart = charts.Chart(max(recent.max(), earlier.max()), "share", legend=legend)
     chart.label_shares()
-    chart.rule(threshold, "threshold")
+    chart.rule(drawn.threshold.flag, "threshold")
     for place, share in enumerate(recent):
         text = f"{share:.1%} scored {place / _BINS:.0%} to {(place + 1) / _BINS:.0%}"
         chart.bar(place, _BINS, 0, share, "main", text)
