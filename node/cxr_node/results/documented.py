@@ -13,6 +13,7 @@ from cxr_models.version.manifest import NETWORK_TITLES
 from cxr_node.results.codes import Code, Measurement
 
 PNEUMONIA, COVID19 = "pneumonia", "covid19"
+FINDING = PNEUMONIA  #: The one that the documented score and threshold are of.
 
 _CLASSES = {
     "normal": ("NONE", "no pneumonia"),

@@ -37,7 +37,7 @@ def measurement_groups(
     encoded = []
     for at, group in enumerate(groups):
         finding = group[0].finding
-        is_documented = finding.key == documented.PNEUMONIA
+        is_documented = finding.key == documented.FINDING
         is_hot = heat is not None and any(each.finding.key == heat.finding for each in group)
         region = outline if is_hot else None
         # Apart, since OHIF writes each group's numbers beside its mark.
@@ -85,7 +85,7 @@ def _measurements(reading: Reading, group: Sequence[Assessment]) -> Iterator[Mea
     ending = f" ({group[0].band} band), AI score" if has_band else ", AI score"
     verdict = wording.shortened(wording.group_headline(group), wording.LONGEST - len(ending))
     finding, networks = group[0].finding, list(reading.network_scores)
-    if finding.key == documented.PNEUMONIA:
+    if finding.key == documented.FINDING:
         yield from documented.measurements(reading, verdict + ending)
         networks = [name for name in networks if name not in NETWORK_TITLES]
     else:
