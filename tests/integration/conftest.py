@@ -5,11 +5,11 @@ import pytest
 import trustme
 
 from cxr_node.receiving.listener import listening
-from cxr_node.store import policies
 from cxr_node.store.leases import Leases
 from cxr_worker.analysis.analyst import Analyst
 from cxr_worker.inference.readers import Readers
 from cxr_worker.versions.registry import Registry
+from tests.support.cases import flag_from
 from tests.support.node import Site
 
 
@@ -50,8 +50,7 @@ def stepped_node(readers):
     def run(site):
         store = site.store
         Registry(site.settings, store).initialise()
-        with store.db.write() as session:
-            policies.change(session, "someone", "changed", "a test", flag_threshold=0.0)
+        flag_from(store, 0)
         site.configure(worker={"lease_seconds": 600})
         leases = Leases(store.db, site.settings.worker)
         analyst = Analyst(site.settings, store, leases, readers, lambda: None)

@@ -6,6 +6,7 @@ from pydicom import Dataset, uid
 from pynetdicom import evt
 from pynetdicom.sop_class import StudyRootQueryRetrieveInformationModelFind
 
+from cxr_models.findings import Presence
 from cxr_node.backfill import query
 from cxr_node.backfill.run import Backfill, Request
 from cxr_node.faults import SetupError, Unavailable
@@ -81,10 +82,9 @@ def test_the_chests_of_a_date_range_are_analysed_over_two_runs_and_nothing_is_se
         (chest.AccessionNumber, Status.ANALYSED, True) for chest in chests
     ]
     assert not site.rows(Delivery)
-    reviews.import_labels(
-        site.store.db, "someone", {"A1": "normal", "A3": "pneumonia"}, replace=False
-    )
-    assert [example.label for example in labelled_cases(site.store)] == ["normal", "pneumonia"]
+    labels = {"A1": {"effusion": Presence.ABSENT}, "A3": {"effusion": Presence.PRESENT}}
+    reviews.import_labels(site.store.db, "someone", labels, replace=False)
+    assert [each.labels["effusion"] for each in labelled_cases(site.store)] == [False, True]
 
 
 def test_a_study_that_could_not_be_moved_is_fetched_by_the_next_run(site):

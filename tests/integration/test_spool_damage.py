@@ -5,10 +5,11 @@ from sqlalchemy import update
 
 from cxr_node.faults import SetupError
 from cxr_node.status import Status
-from cxr_node.store import integrity, policies
+from cxr_node.store import integrity
 from cxr_node.store.backup import back_up
 from cxr_node.store.tables import Case, Delivery, Job, Result
 from cxr_worker.monitoring import backlog
+from tests.support.cases import flag_from
 from tests.support.outbox import couriers
 from tests.support.pacs import send
 from tests.support.processes import wait_until
@@ -54,8 +55,7 @@ def test_damaged_results_are_rebuilt_under_their_own_policy(stored_site, pacs, s
         analyse_all()
         (before,), (report, heatmap) = site.rows(), site.rows(Result)
         zero_a_sector(site.store.spool.path(heatmap.file))
-        with site.store.db.write() as session:
-            policies.change(session, "someone", "changed", "a test", flag_threshold=1.0)
+        flag_from(site.store, 1)
         with couriers(site):
             wait_until(lambda: site.rows(Job, Job.rebuild), "the courier to notice")
             analyse_all()

@@ -6,8 +6,8 @@ import pytest
 from sqlalchemy import update
 
 from cxr_node.delivery import outbox
-from cxr_node.store import policies
 from cxr_node.store.tables import AuditEntry, Delivery, Result, now
+from tests.support.cases import flag_from
 from tests.support.outbox import couriers, post, post_flag, small_image, wait_for_error
 from tests.support.pacs import send
 from tests.support.processes import wait_until
@@ -27,8 +27,7 @@ def test_a_running_node_raises_a_study_once_and_the_patient_id_arrives_intact(si
     second = radiograph(PatientID="A|B&C", StudyInstanceUID=first.StudyInstanceUID)
     with site.process():
         for threshold, images in ((1.0, [radiograph()]), (0.0, [first, second])):
-            with site.store.db.write() as session:
-                policies.change(session, "someone", "changed", "a test", flag_threshold=threshold)
+            flag_from(site.store, threshold)
             assert set(send(site.port, *images)) == {0x0000}
             site.wait_until_idle()
     (message,) = map(hl7.parse, ris.received)

@@ -56,7 +56,7 @@ def failed_checks(site):
 @pytest.mark.parametrize("marked", [True, False])  # Release 0.1.0 left no marker.
 def test_an_empty_database_is_refused_and_left_empty(stored_site, request, marked):
     site = stored_site
-    image = site.store.spool.path(add_case(site.store, label="normal").image)
+    image = site.store.spool.path(add_case(site.store, labels={"effusion": "absent"}).image)
     if marked:
         with site.store.db.read() as session:
             ownership.mark(session, site.settings.data_dir)

@@ -162,7 +162,7 @@ def test_retention_removes_only_old_finished_unlabelled_images(stored_site, stor
     with store.db.write() as session:
         session.execute(update(Delivery).values(due_at=None, delivered_at=long_ago))
     add_delivery(store, old("undelivered"))
-    old("labelled", label="normal")
+    old("labelled", labels={"effusion": "uncertain"})
     old("queued", queued=True)
     old("quarantined", status=Status.QUARANTINED)
     (folder / "orphan.dcm").touch()

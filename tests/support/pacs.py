@@ -8,7 +8,7 @@ import socket
 import threading
 from collections import defaultdict
 
-from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pydicom.uid import Comprehensive3DSRStorage, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 from pynetdicom import AE, evt
 from pynetdicom.sop_class import Verification
 
@@ -40,7 +40,8 @@ class Pacs:
         self.handlers = [(evt.EVT_C_STORE, self._store), (evt.EVT_CONN_OPEN, _no_delay)]
         self._ae, self._server = AE("PACS"), None
         self._ae.maximum_pdu_size = 0
-        for sop_class in (Verification, *(classes or RESULT_CLASSES.values())):
+        classes = classes or (*RESULT_CLASSES.values(), Comprehensive3DSRStorage)
+        for sop_class in (Verification, *classes):
             self._ae.add_supported_context(sop_class, list(syntaxes))
 
     def __enter__(self):

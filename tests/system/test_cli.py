@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import socket
 
@@ -7,7 +8,8 @@ import cv2
 import pydicom
 import pytest
 
-from cxr_models.classes import CLASSES, MODEL_NAMES
+from cxr_models.classes import CLASSES
+from cxr_models.version import ModelVersion
 from cxr_node.dicom.sop_classes import RESULT_CLASSES
 from cxr_node.results.kinds import ResultKind
 from cxr_node.store import policies
@@ -50,11 +52,14 @@ def test_analyse_answers_for_every_file_in_order_whatever_the_others_are(tmp_pat
         "status",
         "flagged",
         "finding",
+        "findings",
         "scores",
         "models",
         "model_version",
     ]
-    assert (tuple(chest["scores"]), tuple(chest["models"])) == (CLASSES, MODEL_NAMES)
+    shipped = ModelVersion.shipped().manifest
+    assert (tuple(chest["scores"]), [*chest["models"]]) == (CLASSES, [*shipped.networks])
+    assert [*chest["findings"]] == [each.key for each in shipped.findings]
     assert sum(chest["scores"].values()) == pytest.approx(1, abs=1e-4)
     assert answers[4]["scores"] == pytest.approx(chest["scores"], abs=0.05)
     written = {
@@ -74,6 +79,8 @@ def test_the_table_shows_a_file_name_as_it_is(tmp_path):
     run = cli("analyse", file)
     assert run.returncode == 0
     assert str(file) in run.stdout
+    for finding in ModelVersion.shipped().manifest.findings:
+        assert re.search(rf"{finding.title} +[\d.]+% +(low|borderline|high)", run.stdout)
     assert "not from a cleared medical device" in run.stdout
 
 

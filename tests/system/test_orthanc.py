@@ -4,13 +4,14 @@ import json
 import subprocess
 from collections import Counter
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import numpy as np
 import pydicom
 import pytest
 from pydicom import uid
 
-from cxr_models.classes import MODEL_NAMES
+from cxr_models.version import ModelVersion
 from cxr_node.status import Status
 from cxr_worker.monitoring import health
 from tests.support.node import Site, cli
@@ -25,7 +26,7 @@ FORWARD_EVERYTHING = "function OnStoredInstance(id) SendToModality(id, 'triage')
 
 
 def round_trip(site, orthanc):
-    """Push the chest, check what Orthanc then holds in its study, and return the case."""
+    """Push the chest, check what Orthanc then holds in its study, and return what was stored."""
     chest = pydicom.dcmread(CHEST)
     orthanc.push_to_node(orthanc.upload(chest))
     site.wait_until_idle()
@@ -45,7 +46,7 @@ def round_trip(site, orthanc):
         [require("dsrdump"), site.folder / "SR.dcm"], capture_output=True, check=True
     )
     assert case.model_version.encode() in dump.stdout
-    return case
+    return SimpleNamespace(flagged=case.flagged, scores=site.scores(case))
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +60,8 @@ def embedded_case(tmp_path_factory):
 
 def test_embedded_node_returns_a_report_and_a_heatmap_with_the_scores_of_the_command(embedded_case):
     answer = json.loads(cli("analyse", "--json", CHEST).stdout)
-    assert embedded_case.pneumonia_score == pytest.approx(answer["scores"]["pneumonia"], abs=1e-6)
+    printed = {key: each["score"] for key, each in answer["findings"].items()}
+    assert embedded_case.scores == pytest.approx(printed, abs=1e-6)
     assert embedded_case.flagged == answer["flagged"]
 
 
@@ -85,9 +87,10 @@ def test_the_distributed_node_returns_the_same_as_the_embedded(tmp_path, embedde
         wait_until(lambda: not health.problems(site.store), "the node to be ready")
         warm_up = inferences(triton)
         case = round_trip(site, orthanc)
-        assert inferences(triton) - warm_up == Counter(MODEL_NAMES)
-    assert case.pneumonia_score == pytest.approx(embedded_case.pneumonia_score, abs=0.02)
-    assert case.covid19_score == pytest.approx(embedded_case.covid19_score, abs=0.02)
+        assert inferences(triton) - warm_up == Counter(
+            list(ModelVersion.shipped().manifest.networks)
+        )
+    assert case.scores == pytest.approx(embedded_case.scores, abs=0.02)
 
 
 def test_a_pacs_that_forwards_everything_gets_one_set_for_a_chest_and_none_for_a_ct(tmp_path):

@@ -10,10 +10,10 @@ from prometheus_client.parser import text_string_to_metric_families
 from pydicom import uid
 
 from cxr_node.status import Status
-from cxr_node.store import policies
 from cxr_node.store.tables import Case
 from cxr_worker.analysis import case_records
 from cxr_worker.monitoring import health
+from tests.support.cases import flag_from
 from tests.support.node import Site
 from tests.support.pacs import Pacs, send
 from tests.support.processes import wait_until
@@ -68,6 +68,32 @@ def test_a_knee_is_listed_and_nothing_is_sent_or_kept(node):
     assert (case.status, case.image, results) == (Status.IGNORED, None, [])
 
 
+def test_a_chest_labelled_abdomen_is_read_and_an_abdomen_with_no_chest_is_ignored(node):
+    plain, _ = outcome(node, radiograph())
+    case, results = outcome(node, radiograph(BodyPartExamined="ABDOMEN"))
+    assert (case.status, len(results)) == (Status.ANALYSED, 2)
+    assert node.scores(case) == pytest.approx(node.scores(plain))
+    grey = np.full((512, 512), 900, np.uint16)
+    case, results = outcome(node, radiograph(grey, BodyPartExamined="ABDOMEN"))
+    assert (case.status, results) == (Status.IGNORED, [])
+
+
+@pytest.mark.parametrize(
+    ("move", "directions"), [(np.fliplr, "RF"), (np.flipud, "LH"), (np.rot90, "FR")]
+)
+def test_a_turned_or_mirrored_chest_scores_the_same_with_heat_in_its_own_frame(
+    node, move, directions
+):
+    upright, _ = outcome(node, radiograph())
+    moved, _ = outcome(node, radiograph(move(chest_pixels()), PatientOrientation=[*directions]))
+    assert node.scores(moved) == pytest.approx(node.scores(upright), abs=1e-6)
+    assert moved.zones == upright.zones
+    with node.store.db.read() as session:
+        before, after = (case_records.heat_of(session, case.id) for case in (upright, moved))
+    np.testing.assert_array_equal(after.ensemble, move(before.ensemble))
+    assert not np.array_equal(after.ensemble, before.ensemble)
+
+
 def test_an_image_with_no_study_fails_visibly(node):
     case, _ = outcome(node, radiograph(StudyInstanceUID=""))
     assert case.status is Status.FAILED
@@ -112,16 +138,12 @@ def test_the_same_uid_with_a_corrected_patient_gets_its_own_results(node):
 
 
 def test_thresholds_and_silent_mode_apply_from_the_next_image(node):
-    def change(**changes):
-        with node.store.db.write() as session:
-            policies.change(session, "someone", "changed", "a test", **changes)
-
-    change(flag_threshold=1.0, silent=True)
+    flag_from(node.store, 1, silent=True)
     image = radiograph()
     case, results = outcome(node, image)
     assert (case.status, case.flagged, results) == (Status.ANALYSED, False, [])
 
-    change(flag_threshold=0.0, silent=False)
+    flag_from(node.store, 0, silent=False)
     with node.store.db.write() as session:
         assert case_records.reanalyse(session, case.id, "someone")
     node.pacs.assert_one_set_each([image])
@@ -154,6 +176,7 @@ def test_probes_and_metrics_describe_the_node(node):
     metrics = {family.name: family.samples for family in text_string_to_metric_families(text)}
     assert "# TYPE cxr_triage_step_seconds summary" in text  # No gauge may have a `quantile`.
     assert metrics["cxr_triage_ready"][0].value == 1
+    assert sum(each.value for each in metrics["cxr_triage_recent_findings"]) > 0
     assert metrics["cxr_triage_backlog"][0].value == 0
     assert metrics["cxr_triage_delivery_failures"][0].labels == {"destination": "pacs"}
     assert {sample.labels["step"] for sample in metrics["cxr_triage_step_seconds"]} == {

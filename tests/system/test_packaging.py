@@ -7,7 +7,6 @@ import pytest
 from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
-from cxr_models.classes import MODEL_NAMES
 from cxr_models.version import ModelVersion
 from cxr_worker.inference.triton import VERSION_PARAMETER
 from tests.support.node import cli
@@ -34,7 +33,7 @@ def test_the_wheel_holds_the_weights_and_every_other_file_of_the_packages(tmp_pa
     assert sum(file.stat().st_size for file in packed.folder.iterdir()) <= 40e6
 
 
-@pytest.mark.parametrize("name", MODEL_NAMES)
+@pytest.mark.parametrize("name", ModelVersion.shipped().manifest.networks)
 def test_triton_repo_serves_the_shipped_version_with_dynamic_batching(name):
     shipped, folder = ModelVersion.shipped(), ROOT / "triton_repo" / name
     config = text_format.Parse((folder / "config.pbtxt").read_text(), ModelConfig())

@@ -13,7 +13,6 @@ from onnx import parser
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 from tritonclient.utils import InferenceServerException
 
-from cxr_models.classes import MODEL_NAMES
 from cxr_models.engines import onnxruntime
 from cxr_models.reader import Reader
 from cxr_models.version import ModelVersion
@@ -26,6 +25,7 @@ from tests.support.processes import ROOT, wait_until
 from tests.support.radiographs import chest_pixels
 from tests.support.servers import Triton
 
+NETWORKS = tuple(ModelVersion.shipped().manifest.networks)
 PICTURE = (chest_pixels() >> 4).astype(np.uint8)
 
 
@@ -43,7 +43,7 @@ def triton(tmp_path_factory):
         yield server
 
 
-@pytest.mark.parametrize("name", MODEL_NAMES)
+@pytest.mark.parametrize("name", NETWORKS)
 def test_triton_is_asked_for_fp16_and_given_no_quantised_operator(triton, name):
     config = triton.client().get_model_config(name).config
     (accelerator,) = config.optimization.execution_accelerators.gpu_execution_accelerator
@@ -65,12 +65,12 @@ def test_float_graphs_on_triton_score_as_the_shipped_ones(triton, uploaded):
 
 
 def test_triton_batches_images_that_wait_and_answers_each_for_itself(triton):
-    name, networks = MODEL_NAMES[0], TritonNetworks(triton.url, ModelVersion.shipped(), 60)
+    name, networks = NETWORKS[0], TritonNetworks(triton.url, ModelVersion.shipped(), 60)
     shape = triton.client().get_model_config(name).config.input[0].dims
     images = np.random.default_rng(0).normal(size=(8, 1, *shape)).astype(np.float32)
 
     def logits(image):
-        return networks.run({name: image})[name].logits
+        return networks.run({name: image})[name]["logits"]
 
     def batches():
         models = triton.client().get_inference_statistics().model_stats
@@ -90,7 +90,7 @@ def graph_from(text):
 def own_version(folder, model, name="own"):
     """All that Triton needs of a version, for one graph that has no namesake in the repository."""
     onnx.save(model, file := folder / "graph.onnx")
-    manifest = SimpleNamespace(models=[name])
+    manifest = SimpleNamespace(networks=[name])
     return SimpleNamespace(id=folder.name, manifest=manifest, graph=lambda _: file)
 
 
@@ -107,7 +107,7 @@ def test_a_network_with_names_and_shapes_of_its_own_is_served(triton, tmp_path, 
             peak = ReduceMax<keepdims = 0>(pixels, axes)
         }}""")
     image = np.random.default_rng(0).normal(size=(1, 3, 5, 7)).astype(np.float32)
-    answer = TritonNetworks(triton.url, own_version(tmp_path, model), 60).outputs({"own": image})
+    answer = TritonNetworks(triton.url, own_version(tmp_path, model), 60).run({"own": image})
     np.testing.assert_array_equal(answer["own"]["negative"], -image)
     assert answer["own"]["peak"].item() == image.max()
 
@@ -130,7 +130,7 @@ def test_a_slow_load_goes_on_in_the_background(triton, tmp_path):
 def test_a_graph_that_triton_refuses_leaves_images_waiting_with_its_reason(triton, tmp_path):
     model = graph_from("g (float[n, 3] x) => (float[n, 3] y) { y = Invented(x) }")
     with pytest.raises(Unavailable, match="Invented"):
-        TritonNetworks(triton.url, own_version(tmp_path, model), 60).outputs({})
+        TritonNetworks(triton.url, own_version(tmp_path, model), 60).run({})
 
 
 @pytest.mark.parametrize(
@@ -162,7 +162,7 @@ def test_only_a_gpu_is_given_floats_in_place_of_the_repository(
     tmp_path, monkeypatch, gpu, expected
 ):
     monkeypatch.setattr("cxr_worker.inference.triton.on_gpu", lambda _: gpu)
-    name, repository = MODEL_NAMES[0], tmp_path / "repository"
+    name, repository = NETWORKS[0], tmp_path / "repository"
     rounding = graph_from("""
         g (float[n, 3] x) => (float[n, 3] y) <float scale = {1}, uint8 zero = {0}> {
             rounded = QuantizeLinear(x, scale, zero)
@@ -176,7 +176,7 @@ def test_only_a_gpu_is_given_floats_in_place_of_the_repository(
     (repository / name / "config.pbtxt").write_text(str(config))
     with Triton(tmp_path, repository=repository) as server:
         image = np.array([[-3, 1.25, 300]], np.float32)
-        answer = TritonNetworks(server.url, version, 60).outputs({name: image})
+        answer = TritonNetworks(server.url, version, 60).run({name: image})
     assert answer[name]["y"][0].tolist() == expected
 
 

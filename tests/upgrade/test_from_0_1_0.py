@@ -61,23 +61,27 @@ def copy_rows(file, url):
         engine.dispose()
 
 
+def unpack(request, folder, **config):
+    """The site, on the database that `request.param` names."""
+    with tarfile.open(FIXTURE / "data.tar.xz") as archive:
+        archive.extractall(folder, filter="tar")
+    site = Site(folder, retention=KEEP_FILES, **config)
+    if request.param == "postgresql":
+        url = request.getfixturevalue("postgresql").new_database()
+        copy_rows(folder / "data" / "cxr-triage.db", url)
+        for file in folder.glob("data/cxr-triage.db*"):
+            file.unlink()
+        site.configure(database_url=url)
+    return site
+
+
 @pytest.fixture(scope="module", params=["sqlite", "postgresql"])
 def node(request, tmp_path_factory):
     """The site under today's web process. No worker runs, so it stays as 0.1.0 left it."""
     folder = tmp_path_factory.mktemp("upgraded")
-    with tarfile.open(FIXTURE / "data.tar.xz") as archive:
-        archive.extractall(folder, filter="tar")
     with ExitStack() as stack:
         pacs, ris = stack.enter_context(Pacs()), stack.enter_context(Ris())
-        site = Site(
-            folder, retention=KEEP_FILES, destinations=[pacs.destination], worklists=[ris.worklist]
-        )
-        if request.param == "postgresql":
-            url = request.getfixturevalue("postgresql").new_database()
-            copy_rows(folder / "data" / "cxr-triage.db", url)
-            for file in folder.glob("data/cxr-triage.db*"):
-                file.unlink()
-            site.configure(database_url=url)
+        site = unpack(request, folder, destinations=[pacs.destination], worklists=[ris.worklist])
         stack.enter_context(site.process("web"))
         api, browser = (stack.enter_context(Browser(site, each)) for each in (SEEN["token"], None))
         browser.sign_in("rita")
