@@ -6,7 +6,6 @@ import ssl
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import count
 from typing import Any
 
 from cheroot.makefile import MakeFile
@@ -21,13 +20,11 @@ from cxr_node.network import tls
 from cxr_node.network.pace import PacedSocket
 from cxr_node.settings import Settings, WebSettings
 from cxr_node.store import Store, users
-from cxr_node.threads import Loop
 from cxr_worker.jobs.supervisor import Supervisor
 from cxr_worker.monitoring.health import Role, beating
 
 log = logging.getLogger(__name__)
 
-_INDEX_SECONDS = 10
 
 
 class _Connection(HTTPConnection):
@@ -75,16 +72,9 @@ def serving(settings: Settings, store: Store) -> Iterator[None]:
         stack.callback(server.stop)
         _announce(settings, store)
         stack.enter_context(beating(store, Role.WEB))
-        stack.enter_context(_indexing(site))
         if web.run_jobs:
             stack.enter_context(supervisor.loop)
         yield
-
-
-def _indexing(site: Site) -> Loop:
-    """Its first turn is left out, so that nothing delays the listener's start."""
-    turns = count()
-    return Loop("case index", lambda: next(turns) > 0 and site.index.keep_up(), _INDEX_SECONDS)
 
 
 def _tls(web: WebSettings) -> _Tls:
