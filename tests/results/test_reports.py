@@ -10,6 +10,7 @@ import pytest
 from cxr_models.reading import Heat
 from cxr_node.dicom.sop_classes import RESULT_CLASSES
 from cxr_node.results import ResultKind, build_not_analysed, templates, warm_up
+from tests.pixels.pictures import CHEST, rendered
 from tests.results.objects import (
     content_items,
     every_kind,
@@ -19,6 +20,7 @@ from tests.results.objects import (
     run_on,
     validator_errors,
 )
+from tests.support.radiographs import radiograph
 from tests.support.readings import FORMAT_1, FOUR, HOT_SPOT, MODELS, SCORES, TWENTY, reading
 
 OUTCOMES = [*SCORES, "twenty", "all off", None]
@@ -184,3 +186,13 @@ def test_after_warming_up_no_stencil_is_built():
 def test_the_kinds_load_without_the_heavy_libraries():
     check = "import sys, cxr_node.results.kinds; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+def test_the_outline_goes_by_the_pixels_where_they_refute_rows_and_columns():
+    rows, columns = CHEST.shape
+    outlines = []
+    for size in ({}, {"Rows": columns, "Columns": rows}):
+        source = rendered(radiograph(CHEST, **size)).dataset
+        outlines.append(group_of(every_kind(source)[0]).roi.value)
+    assert rows != columns
+    assert outlines[1] == pytest.approx(outlines[0])

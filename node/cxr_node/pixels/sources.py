@@ -21,15 +21,22 @@ from cxr_node.pixels.stored_values import BitField, StoredValues, stored_values
 
 
 def image_of(dataset: Dataset, *, in_full: bool = False) -> SourceImage:
-    """Decode and render an image. Raises Declined or Unreadable."""
+    """Decode and render an image. Raises Declined or Unreadable.
+
+    Where the pixels refute Rows and Columns, `dataset` is corrected, since results scale by them.
+    """
     notes: list[str] = []
-    frame, layout = decode_frame(dataset, Layout.of(dataset), notes, in_full=in_full)
+    stated = Layout.of(dataset)
+    frame, layout = decode_frame(dataset, stated, notes, in_full=in_full)
     if frame.ndim == 3 or layout.photometric == "PALETTE COLOR":
         stored = _plain(grey_of(frame, dataset))
     else:
         stored = stored_values(frame, layout)
     notes += stored.notes
     picture = render(stored, dataset, notes, layout)
+    if layout != stated:
+        dataset.add_new("Rows", "US", layout.rows)
+        dataset.add_new("Columns", "US", layout.columns)
     return SourceImage(picture, dataset, tuple(notes), Orientation.of(dataset))
 
 
