@@ -15,13 +15,13 @@ from cxr_node.dicom import limits
 from cxr_node.dicom.sop_classes import IMAGE_CLASSES, TRANSFER_SYNTAXES
 from cxr_node.network.statuses import StoreStatus
 from cxr_node.receiving.listener import listening
-from cxr_node.results import ResultKind
+from cxr_node.results import ResultKind, build_result
 from cxr_node.results.identity import inherited
 from cxr_node.settings import Destination, Settings
-from tests.results.objects import content_items, every_kind, not_analysed, parsed, received
+from tests.results.objects import PICTURE, content_items, every_kind, not_analysed, parsed, received
 from tests.support.pacs import associate
 from tests.support.processes import ROOT, free_port
-from tests.support.readings import FOUR, MODELS
+from tests.support.readings import FOUR, MODELS, reading
 
 
 def table(heading, page="conformance", number=0):
@@ -116,9 +116,10 @@ def test_the_limits():
 
 def test_the_contexts_proposed(heard):
     sent, used = table("Classes that are sent"), table("Classes that are used")
+    report_3d = build_result(ResultKind.SR, received(), PICTURE, reading(), sr_3d=True)
     assert sent == [
         [UID(each.sop_class_uid).name, each.sop_class_uid, each.kind]
-        for each in every_kind(received())
+        for each in (*every_kind(received()), report_3d)
     ]
     twice = [
         [*row[:2], f"{vr} VR Little Endian"] for row in sent for vr in ("Explicit", "Implicit")

@@ -50,5 +50,5 @@ def run_on(result, program, *options):
 
 def validator_errors(result):
     report = run_on(result, "dciodvfy").stderr.splitlines()
-    assert {"SCImage", "ComprehensiveSR", "BasicTextSR"} & set(report)
+    assert {"SCImage", "ComprehensiveSR", "Comprehensive3DSR", "BasicTextSR"} & set(report)
     return [line for line in report if line.startswith("Error")]

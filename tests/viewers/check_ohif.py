@@ -2,8 +2,9 @@
 
     python -m tests.viewers.check_ohif [CHEST.dcm ...]
 
-With no files it shows made-up readings of the sample chest: flagged, not flagged and not
-analysed. Files are put through `cxr-triage analyse`. Screenshots go to .tools/ohif/screenshots.
+With no files it shows made-up readings of the sample chest: flagged and not flagged, with
+the report in both its classes, and not analysed. Files are put through `cxr-triage analyse`.
+Screenshots go to .tools/ohif/screenshots.
 Needs npm, Orthanc with its DICOMweb plugin, and Chromium.
 """
 
@@ -71,11 +72,15 @@ def install_ohif():
 
 
 def made_up_studies():
-    for name, finding in {"flagged": "pneumonia", "not-flagged": "none"}.items():
+    for name, finding, kinds, sr_3d in (
+        ("flagged-3d", "pneumonia", [ResultKind.SR], True),
+        ("not-flagged-3d", "none", [ResultKind.SR], True),
+        ("flagged", "pneumonia", ResultKind, False),
+        ("not-flagged", "none", ResultKind, False),
+    ):
         source = radiograph(chest_pixels(1400))
-        results = [
-            build_result(k, source, picture_of(source), reading(finding, FOUR)) for k in ResultKind
-        ]
+        read = picture_of(source), reading(finding, FOUR)
+        results = [build_result(kind, source, *read, sr_3d=sr_3d) for kind in kinds]
         yield name, file_bytes(source), [each.data for each in results]
     source = radiograph()
     report = build_not_analysed(ResultKind.SR, source, "multi-frame image", "made-up-1")

@@ -3,17 +3,18 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
+from pydicom.uid import Comprehensive3DSRStorage
 from sqlalchemy.orm import Session
 
-from cxr_node.delivery import commitment, health, notices, outbox
+from cxr_node.delivery import commitment, fallback, health, notices, outbox
 from cxr_node.delivery.cstore import StoreSender
-from cxr_node.delivery.sender import Parcel, Rejected, Sender
+from cxr_node.delivery.sender import NotStored, Parcel, Rejected, Sender
 from cxr_node.delivery.senders import sender_for
 from cxr_node.faults import Unavailable
-from cxr_node.settings import Destination, Recipient, Settings
+from cxr_node.settings import Archive, Destination, Recipient, Settings
 from cxr_node.store import Store, audit, integrity
 from cxr_node.store.leases import Leases, release, still_held
 from cxr_node.store.tables import Delivery, Result, now
@@ -27,6 +28,8 @@ _LONGEST_RETRY_IF_REJECTED_SECONDS = 900
 
 
 class Courier:
+    """Takes one destination's deliveries from the outbox, and records how each attempt ends."""
+
     def __init__(
         self,
         recipient: Recipient,
@@ -37,6 +40,7 @@ class Courier:
     ) -> None:
         self._name, self._sender, self._store, self._leases = recipient.name, sender, store, leases
         self._wake_couriers = wake_couriers
+        self._sr_3d = isinstance(recipient, Archive) and recipient.sr_3d
         self._linger: float = _LINGER_SECONDS
         self._commitment_seconds: float | None = None
         if isinstance(recipient, Destination) and recipient.commitment:
@@ -81,7 +85,7 @@ class Courier:
             self._sender.connect()
             # From here on this object may be the cause, so it steps aside for the others.
             delay = backoff(delivery.attempts, _LONGEST_RETRY_SECONDS)
-            self._sender.send(self._parcel(result))
+            sent = self._send(delivery, result)
         except Unavailable as error:
             self._turned_down = delay > 0
             self._sender.close()
@@ -95,7 +99,23 @@ class Courier:
                 delivery, reason, backoff(delivery.attempts, _LONGEST_RETRY_IF_REJECTED_SECONDS)
             )
         else:
-            self._delivered(delivery, result, time.perf_counter() - started)
+            if sent:
+                self._delivered(delivery, sent, time.perf_counter() - started)
+
+    def _send(self, delivery: Delivery, result: Result) -> Result | None:
+        """Return what was sent, or None if another courier has taken the delivery over."""
+        if result.sop_class_uid != Comprehensive3DSRStorage or fallback.was_offered(delivery):
+            self._sender.send(self._parcel(result))
+            return result
+        if self._sr_3d and (not isinstance(self._sender, StoreSender) or self._sender.takes_3d()):
+            if not fallback.note_offer(self._store, delivery):
+                return None
+            with suppress(NotStored):
+                self._sender.send(self._parcel(result))
+                return result
+        if copy := fallback.substitute(self._store, delivery, result):
+            self._sender.send(self._parcel(copy))
+        return copy
 
     def _have_rebuilt(self, delivery: Delivery) -> None:
         log.warning("case %d: %s", delivery.case_id, integrity.DAMAGED_RESULT)

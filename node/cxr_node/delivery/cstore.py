@@ -7,14 +7,20 @@ from typing import Any
 
 from pydicom import Dataset
 from pydicom.filereader import read_file_meta_info
-from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pydicom.uid import (
+    UID,
+    Comprehensive3DSRStorage,
+    ExplicitVRLittleEndian,
+    ImplicitVRLittleEndian,
+)
 from pynetdicom import evt
 from pynetdicom.dimse_messages import N_EVENT_REPORT_RSP
 from pynetdicom.status import code_to_category
 
 from cxr_node.delivery import commitment
+from cxr_node.delivery.fallback import class_of_report
 from cxr_node.delivery.implicit_vr import in_implicit_vr
-from cxr_node.delivery.sender import Parcel, Rejected
+from cxr_node.delivery.sender import NotStored, Parcel, Rejected
 from cxr_node.dicom.sop_classes import RESULT_CLASSES
 from cxr_node.faults import Unavailable
 from cxr_node.network.connection import application_entity
@@ -35,7 +41,8 @@ class StoreSender:
     ) -> None:
         self._destination = destination
         ae = application_entity(calling_title, destination.timeout_seconds)
-        for sop_class in RESULT_CLASSES.values():
+        # 3D even without `sr_3d`, for a report that went out that way before the setting changed.
+        for sop_class in (*RESULT_CLASSES.values(), Comprehensive3DSRStorage):
             # Proposed apart, so that a peer which knows both cannot choose implicit VR.
             ae.add_requested_context(sop_class, ExplicitVRLittleEndian)
             ae.add_requested_context(sop_class, ImplicitVRLittleEndian)
@@ -51,6 +58,10 @@ class StoreSender:
         """Open an association unless one is open."""
         self._caller.association()
 
+    def takes_3d(self) -> bool:
+        """Whether the PACS accepts Comprehensive 3D SR on this association."""
+        return Comprehensive3DSRStorage in self._accepted_classes()
+
     def check(self) -> str:
         """Say which results the PACS accepts."""
         classes = self._accepted_classes()
@@ -58,10 +69,10 @@ class StoreSender:
         summary = f"accepts {', '.join(accepted) or 'no result'}"
         if refused := [kind for kind in self._destination.objects if kind not in accepted]:
             raise Rejected(f"{summary}, but not {', '.join(refused)}")
-        if not self._destination.commitment:
-            return summary
-        self._require_commitment()
-        return f"{summary}, and offers Storage Commitment"
+        if self._destination.commitment:
+            self._require_commitment()
+            summary += ", and offers Storage Commitment"
+        return summary + class_of_report(self._destination, takes_3d=self.takes_3d())
 
     def send(self, parcel: Parcel) -> None:
         """Store one result."""
@@ -135,6 +146,6 @@ def _check(answer: Dataset) -> None:
     ):
         return
     # The peer's Error Comment is left out, as it may quote the patient.
-    raise (Unavailable if is_transient(status) else Rejected)(
+    raise (Unavailable if is_transient(status) else NotStored)(
         f"answered with status 0x{status:04X}"
     )

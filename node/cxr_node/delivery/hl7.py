@@ -20,11 +20,13 @@ _ESCAPES = str.maketrans(
 
 
 def escape(text: str) -> str:
+    """Make text safe inside a field, so that it cannot end the field or the segment."""
     # Two quotation marks alone would tell the receiver to delete the value that it holds.
     return "\\X22\\\\X22\\" if text == '""' else text.translate(_ESCAPES)
 
 
 def oru_r01(worklist: Worklist, flag: Flag, control_id: str) -> bytes:
+    """Encode the message that tells a worklist of a flagged study."""
     try:
         return _encoded(worklist, flag, control_id, worklist.character_set)
     except UnicodeEncodeError:

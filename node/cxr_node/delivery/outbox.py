@@ -38,7 +38,10 @@ def plan_for_not_analysed(archives: Iterable[Archive]) -> Plan:
 def current_results(session: Session, case: Case) -> list[Result]:
     """The objects that are still kept of the analysis that the case's row describes."""
     kept = select(Result).where(Result.case_id == case.id, Result.file.is_not(None))
-    return list(session.scalars(kept.where(Result.created_at >= case.finished_at)))
+    current = kept.where(Result.created_at >= case.finished_at)
+    # The first of each kind: a later one is a copy for a destination that refused it.
+    newest_first = session.scalars(current.order_by(Result.id.desc()))
+    return list({each.kind: each for each in newest_first}.values())
 
 
 def post(
@@ -90,7 +93,7 @@ def replace_result(session: Session, damaged: Result, rebuilt: Result) -> None:
     session.flush()
     session.execute(update(Result).filter_by(id=damaged.id).values(file=None))
     due = update(Delivery).filter_by(case_id=damaged.case_id, result_id=damaged.id)
-    anew = dict.fromkeys(("lease", "asked_at", "commitment_uid"))
+    anew = dict.fromkeys(("lease", "asked_at", "commitment_uid", "send_seconds"))
     session.execute(
         due.where(Delivery.due_at.is_not(None)).values(result_id=rebuilt.id, due_at=now(), **anew)
     )
@@ -117,5 +120,7 @@ def resend(session: Session, case_id: int, actor: str, destinations: Collection[
             delivery.due_at, delivery.attempts = now(), 0
             delivery.asked_at = delivery.committed_at = delivery.commitment_uid = None
             delivery.commitment_requests = 0
+            if delivery.delivered_at is None:  # A refused 3D report may now go as its copy.
+                delivery.send_seconds = None
     audit.record(session, actor, "resend requested", case_id, deliveries=len(latest))
     return len(latest)

@@ -12,6 +12,10 @@ class Rejected(Exception):
     """The destination works, but will not take this object. Others may still get through."""
 
 
+class NotStored(Rejected):
+    """The destination has said in so many words that it did not store the object."""
+
+
 @dataclass(frozen=True, repr=False)
 class Parcel:
     """One result or message, as it is to be sent."""

@@ -9,7 +9,8 @@ from xml.etree import ElementTree
 
 from pydicom.tag import Tag
 
-from cxr_node.delivery.sender import Parcel, Rejected
+from cxr_node.delivery.fallback import class_of_report
+from cxr_node.delivery.sender import NotStored, Parcel, Rejected
 from cxr_node.delivery.web import Answer, WebSender
 from cxr_node.faults import Unavailable
 from cxr_node.network.proxy import basic_credentials
@@ -41,9 +42,11 @@ class StowSender(WebSender):
         """Search for a study that cannot exist, which tries the address and the credentials."""
         answer = self._studies("GET", {}, query="?StudyInstanceUID=2.25.0")
         if answer.status in (HTTPStatus.FORBIDDEN, HTTPStatus.METHOD_NOT_ALLOWED):
-            return "answers, but allows no search, so only a result can show that it stores"
-        answer.raise_unless_success()
-        return "answers a search"
+            outcome = "answers, but allows no search, so only a result can show that it stores"
+        else:
+            answer.raise_unless_success()
+            outcome = "answers a search"
+        return outcome + class_of_report(self._service, takes_3d=True)
 
     def _studies(
         self, method: str, headers: dict[str, str], body: bytes | None = None, query: str = ""
@@ -78,7 +81,7 @@ def _check(answer: Answer, uid: str) -> None:
     for reason in report.failures if report else ():
         if reason in _ALREADY_STORED:
             return
-        raise (Unavailable if is_transient(reason) else Rejected)(
+        raise (Unavailable if is_transient(reason) else NotStored)(
             f"did not store it: reason 0x{reason:04X}"
         )
     answer.raise_unless_success()

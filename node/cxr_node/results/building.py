@@ -37,6 +37,8 @@ _PIXEL_DATA = int(tag_and_vr("PixelData")[0])
 
 @dataclass(frozen=True)
 class ResultObject:
+    """One encoded result, with the UIDs that a delivery needs."""
+
     kind: ResultKind
     sop_class_uid: str
     sop_instance_uid: str
@@ -53,10 +55,11 @@ class _Content:
 
 
 def build_result(
-    kind: ResultKind, source: Dataset, picture: Picture, reading: Reading
+    kind: ResultKind, source: Dataset, picture: Picture, reading: Reading, *, sr_3d: bool = False
 ) -> ResultObject:
     """Build one object, in a new series of the source's study.
 
+    With `sr_3d`, a measurement report is of the class Comprehensive 3D SR.
     Raises Unreadable if the source lacks the UIDs to address it by.
     """
     if kind == ResultKind.HEATMAP:
@@ -64,7 +67,7 @@ def build_result(
     elif not reading.assessments:
         content = _no_conclusion(kind, wording.headline(reading), wording.scope(reading))
     elif kind == ResultKind.SR:
-        content = _measurement_report(source, reading)
+        content = _measurement_report(source, reading, sr_3d)
     else:
         content = _text_report(reading)
     return _assemble(ResultKind(kind), source, content, reading.version_id)
@@ -97,17 +100,19 @@ def warm_up(findings: Iterable[Finding], networks: Mapping[str, Collection[str]]
             heat=Heat(findings[0].key, np.ones((2, 2), np.float32)),
             zones=dict.fromkeys(scores, "right lower zone"),
         )
-        _measurement_report(Dataset(), reading)
+        _measurement_report(Dataset(), reading, sr_3d=False)
         _heatmap(Dataset(), np.zeros((2, 2), np.uint8), reading)
     for kind in (ResultKind.TEXT_SR, ResultKind.SR):
         templates.text_report(kind)
 
 
-def _measurement_report(source: Dataset, reading: Reading) -> _Content:
+def _measurement_report(source: Dataset, reading: Reading, sr_3d: bool) -> _Content:
     size = word(source, "Columns"), word(source, "Rows")
     groups = measurement_groups(reading, size, _provenance(source, reading.version_id))
     description = wording.series_description(reading, "report")
-    return _Content(templates.measurement_report(), description, {"groups": groups})
+    # The 3D class allows all that the other does, so one stencil serves both.
+    attributes = {"SOPClassUID": uid.Comprehensive3DSRStorage} if sr_3d else {}
+    return _Content(templates.measurement_report(), description, {"groups": groups}, attributes)
 
 
 def _text_report(reading: Reading) -> _Content:
@@ -196,7 +201,7 @@ def _assemble(
         "device": f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, f'{PRODUCT} {model_version}').int}",
     }
     omit = () if blanks["source series"] else (_EVIDENCE,)
-    sop_class = content.stencil.sop_class_uid
+    sop_class = str(attributes.get("SOPClassUID", content.stencil.sop_class_uid))
     parts: list[bytes | memoryview] = [
         encoding.file_start(sop_class, instance, uid.ExplicitVRLittleEndian),
         content.stencil.fill(blanks, attributes, omit),

@@ -20,10 +20,12 @@ class Peer(Section):
 
     @property
     @abstractmethod
-    def endpoint(self) -> tuple[str, int]: ...
+    def endpoint(self) -> tuple[str, int]:
+        """The host and port to connect to."""
 
     @property
     def encryption(self) -> ClientTls | None:
+        """The TLS settings in force, or None for a plain connection."""
         return self.tls
 
     @property
@@ -34,11 +36,14 @@ class Peer(Section):
 
 
 class SocketAddress(Peer):
+    """A peer that is given by host and port."""
+
     host: Host = "127.0.0.1"
     port: Port
 
     @property
     def endpoint(self) -> tuple[str, int]:
+        """The host and port as configured."""
         return self.host, self.port
 
 
@@ -58,6 +63,8 @@ class Proxy(Section):
 
 
 class WebAddress(Peer):
+    """A peer that is given by URL."""
+
     url: SecretStr  # Many services put a key in the path or the query.
     proxy: Proxy | None = None
 
@@ -86,18 +93,23 @@ class WebAddress(Peer):
 
     @property
     def parts(self) -> SplitResult:
+        """The URL, split. Its path and query may hold a key, so never log them."""
         return urlsplit(self.url.get_secret_value())
 
     @property
     def endpoint(self) -> tuple[str, int]:
+        """The URL's host, with its port or else its scheme's."""
         return self.parts.hostname or "", self.parts.port or (443 if self.encryption else 80)
 
     @property
     def encryption(self) -> ClientTls | None:
+        """An https URL turns TLS on, with or without a `tls` table."""
         return (self.tls or ClientTls()) if self.parts.scheme == "https" else None
 
 
 class DicomPeer(SocketAddress):
+    """A peer that is called by DICOM association."""
+
     port: Port = 4242
     ae_title: AETitle = "PACS"
 
@@ -111,6 +123,7 @@ class Recipient(Peer):
     callers: tuple[AETitle, ...] = ()  # Whose images concern it. Empty means everyone's.
 
     def serves(self, callers: Collection[str]) -> bool:
+        """Whether it is due the results of an image that any of these has sent."""
         return any(not self.callers or caller in self.callers for caller in callers)
 
 
@@ -119,17 +132,23 @@ class Archive(Recipient):
 
     objects: tuple[ResultKind, ...] = Field((ResultKind.SR, ResultKind.HEATMAP), min_length=1)
     send_unflagged: bool = True
+    sr_3d: bool = False  # Only a DICOM association can ask beforehand whether it is taken.
 
 
 class Destination(Archive, DicomPeer):
+    """One of the [[destinations]]: a PACS that gets results by C-STORE."""
+
     protocol: ClassVar[str] = "C-STORE"
 
     name: Name = "pacs"
+    sr_3d: bool = True
     commitment: bool = False
     commitment_seconds: float = Field(600, gt=0, le=7 * 86400)
 
 
 class DicomWeb(Archive, WebAddress):
+    """One [[dicomweb]] archive, which gets results by STOW-RS."""
+
     protocol: ClassVar[str] = "STOW-RS"
 
     name: Name = "dicomweb"

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from pydicom.uid import Comprehensive3DSRStorage
 from sqlalchemy.orm import Session
 
 from cxr_node.delivery import notices, outbox, routing
@@ -55,7 +56,8 @@ def prepare(
             results = outbox.current_results(session, case)
     kinds = dict.fromkeys(kind for kinds in plan.values() for kind in kinds)
     if missing := [kind for kind in kinds if all(kind != each.kind for each in results)]:
-        results += _spool(store, case, policy, outcome, missing)
+        sr_3d = any(each.sr_3d and ResultKind.SR in plan.get(each.name, ()) for each in archives)
+        results += _spool(store, case, policy, outcome, missing, sr_3d)
 
     subscribers = routing.due(settings.subscribers, callers, job.served)
     if not (subscribers and reading and reading.flagged and outcome.source):
@@ -72,14 +74,15 @@ def rebuild(store: Store, case: Case, policy: Policy, outcome: Outcome) -> dict[
     kinds = [ResultKind(each.kind) for each in damaged]
     if outcome.reading is None:
         kinds = [ResultKind.SR if kind is ResultKind.HEATMAP else kind for kind in kinds]
-    return dict(zip(damaged, _spool(store, case, policy, outcome, kinds), strict=True))
+    sr_3d = any(each.sop_class_uid == Comprehensive3DSRStorage for each in damaged)
+    return dict(zip(damaged, _spool(store, case, policy, outcome, kinds, sr_3d), strict=True))
 
 
 def _spool(
-    store: Store, case: Case, policy: Policy, outcome: Outcome, kinds: list[ResultKind]
+    store: Store, case: Case, policy: Policy, outcome: Outcome, kinds: list[ResultKind], sr_3d: bool
 ) -> list[Result]:
     header = outcome.source or read_dataset(store.spool.path(case.image or ""), pixels=False)
-    built = results_of(outcome, header, kinds, policy.model_version)
+    built = results_of(outcome, header, kinds, policy.model_version, sr_3d=sr_3d)
     names = store.spool.put_all([each.data for each in built])
     return [
         Result(

@@ -70,10 +70,18 @@ def _read_upright(
 
 
 def results_of(
-    outcome: Outcome, source: Dataset, kinds: Iterable[ResultKind], model_version: str, *, sr_3d: bool = False
+    outcome: Outcome,
+    source: Dataset,
+    kinds: Iterable[ResultKind],
+    model_version: str,
+    *,
+    sr_3d: bool = False,
 ) -> list[results.ResultObject]:
     """Build one object of each kind. Raise Unreadable if there is no study to put them in."""
     if outcome.reading is None or outcome.picture is None:
         reason = outcome.reason or ""
         return [results.build_not_analysed(kind, source, reason, model_version) for kind in kinds]
-    return [results.build_result(kind, source, outcome.picture, outcome.reading, sr_3d=sr_3d) for kind in kinds]
+    return [
+        results.build_result(kind, source, outcome.picture, outcome.reading, sr_3d=sr_3d)
+        for kind in kinds
+    ]
