@@ -17,6 +17,8 @@ _SAFE_MAXIMUM = struct.pack(">L", 16384)
 
 
 class PduType(IntEnum):
+    """The first byte of a PDU (PS3.8 9.3)."""
+
     ASSOCIATE_RQ = 1
     ASSOCIATE_AC = 2
     ASSOCIATE_RJ = 3

@@ -4,6 +4,8 @@ from enum import IntEnum
 
 
 class StoreStatus(IntEnum):
+    """The statuses that the node sends or tells apart."""
+
     SUCCESS = 0x0000
     PROCESSING_FAILURE = 0x0110
     DUPLICATE_INSTANCE = 0x0111

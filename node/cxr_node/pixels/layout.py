@@ -15,6 +15,8 @@ _SPACINGS = ("PixelSpacing", "ImagerPixelSpacing", "NominalScannedPixelSpacing",
 
 @dataclass(frozen=True)
 class Layout:
+    """The size and bit layout of one frame."""
+
     rows: int
     columns: int
     samples: int

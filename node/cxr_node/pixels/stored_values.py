@@ -32,6 +32,8 @@ class BitField:
 
 @dataclass(frozen=True, eq=False)
 class StoredValues:
+    """A frame's values, with the bits that they were read from."""
+
     values: Samples
     field: BitField
     notes: tuple[str, ...] = ()

@@ -10,12 +10,16 @@ PRIVATE_SCHEME = "99CXRTRIAGE"
 
 
 class Code(NamedTuple):
+    """A coded concept, by default in the node's private scheme."""
+
     value: str
     meaning: str
     scheme: str = PRIVATE_SCHEME
 
 
 class Measurement(NamedTuple):
+    """A score or a threshold, with the code that names it."""
+
     name: Code
     share: float  # from 0 to 1
     network: str = ""  # empty for the ensemble

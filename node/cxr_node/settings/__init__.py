@@ -46,6 +46,8 @@ __all__ = [
 
 
 class WorkerSettings(Section):
+    """The [worker] section."""
+
     threads: PositiveInt = 2
     lease_seconds: PositiveFloat = 15
     sweep_seconds: PositiveFloat = 1
@@ -54,10 +56,14 @@ class WorkerSettings(Section):
 
 
 class RetentionSettings(Section):
+    """The [retention] section."""
+
     days: PositiveFloat = 30
 
 
 class Settings(BaseSettings):
+    """The whole configuration, checked and frozen."""
+
     model_config = SettingsConfigDict(
         env_prefix="CXR_TRIAGE_",
         env_nested_delimiter="__",
@@ -83,10 +89,12 @@ class Settings(BaseSettings):
 
     @property
     def archives(self) -> tuple[Archive, ...]:
+        """The destinations that get DICOM objects."""
         return *self.destinations, *self.dicomweb
 
     @property
     def subscribers(self) -> tuple[Subscriber, ...]:
+        """The destinations that get a message for each flagged study."""
         return *self.worklists, *self.webhooks
 
     @property
@@ -103,6 +111,7 @@ class Settings(BaseSettings):
         dotenv_settings: PydanticBaseSettingsSource,
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
+        """Put the environment above the file, and read no other source."""
         return env_settings, init_settings
 
     @field_validator("data_dir")

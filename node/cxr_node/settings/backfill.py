@@ -7,6 +7,8 @@ from cxr_node.settings.fields import AETitle, Section
 
 
 class BackfillSettings(Section):
+    """Where past studies are fetched from, and how fast."""
+
     ae_title: AETitle = "CXR_BACKFILL"  # The listener's second name, to which images are moved.
     source: DicomPeer | None = None  # Only if queries go elsewhere than results.
     studies_per_minute: PositiveFloat = 30

@@ -40,6 +40,8 @@ Name = Annotated[str, Field(min_length=1, max_length=64)]
 
 
 class Section(BaseModel):
+    """A table of the configuration. It refuses unknown keys, and its errors quote no value."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
 
@@ -61,6 +63,7 @@ class Secret(Section):
         return self
 
     def reveal(self) -> str:
+        """Return the text. Raises Unavailable if its file cannot be read."""
         if self.value is not None:
             return self.value.get_secret_value()
         assert self.file

@@ -7,6 +7,8 @@ from cxr_node.settings.tls import ServerTls
 
 
 class ListenerSettings(Section):
+    """Where the node listens for DICOM, and whom it admits."""
+
     host: Host = "127.0.0.1"
     port: Port = 11112
     ae_title: AETitle = "CXR_TRIAGE"

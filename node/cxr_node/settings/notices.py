@@ -35,6 +35,8 @@ class Subscriber(Recipient):
 
 
 class Worklist(Subscriber, SocketAddress):
+    """One of the [[worklists]], which get HL7 v2 over MLLP."""
+
     protocol: ClassVar[str] = "HL7"
 
     name: Name = "ris"
@@ -67,6 +69,8 @@ class Worklist(Subscriber, SocketAddress):
 
 
 class Webhook(Subscriber, WebAddress):
+    """One of the [[webhooks]], which get a signed POST."""
+
     protocol: ClassVar[str] = "Webhook"
 
     name: Name = "webhook"
@@ -85,6 +89,7 @@ class Webhook(Subscriber, WebAddress):
 
 
 def signing_key(secret: Secret) -> bytes:
+    """Decode a webhook's secret. Raises Unavailable if it is too short or not Base64."""
     try:
         key = base64.b64decode(secret.reveal().removeprefix("whsec_"), validate=True)
     except ValueError:

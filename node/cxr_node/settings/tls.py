@@ -22,12 +22,16 @@ class Identity(Section):
 
 
 class ClientTls(Identity):
+    """How the node verifies a peer that it calls, and identifies itself to it."""
+
     ca: AbsolutePath | None = None  # Trusted in place of the system's authorities.
     server_name: Host | None = None  # What the certificate must name, if not the host.
     verify: bool = True
 
 
 class ServerTls(Identity):
+    """How the listener identifies itself, and verifies its callers."""
+
     certificate: AbsolutePath
     client_ca: AbsolutePath | None = None  # With it, every caller needs a certificate.
     port: Port | None = None  # With it, the listener's own port stays unencrypted.

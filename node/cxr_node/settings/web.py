@@ -9,6 +9,8 @@ from cxr_node.settings.fields import AbsolutePath, Host, Port, Section
 
 
 class WebSettings(Section):
+    """The web server's address, sessions and background jobs."""
+
     host: Host = "127.0.0.1"
     port: Port = 8080
     public_url: str | None = Field(None, pattern=r"^https?://[^/\s]+/?$")
