@@ -26,7 +26,6 @@ from cxr_worker.monitoring.health import Role, beating
 log = logging.getLogger(__name__)
 
 
-
 class _Connection(HTTPConnection):
     """Drops a client that sends or reads so slowly that it would keep one of the few threads."""
 

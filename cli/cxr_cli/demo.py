@@ -20,17 +20,22 @@ from pydicom import Dataset, dcmread
 from pynetdicom import AE, evt
 from sqlalchemy import select
 
+from cxr_models.version import SHIPPED, read_manifest
 from cxr_node.dicom.sop_classes import RESULT_CLASSES
 from cxr_node.logs import configure_logging
 from cxr_node.results import wording
 from cxr_node.settings import load_settings
-from cxr_node.store import policies, users
+from cxr_node.store import users
 from cxr_node.store.database import Database
 from cxr_node.store.tables import Case
+from cxr_worker.analysis.case_records import reading_of
 
 _PATIENCE_SECONDS = 120
 _UNATTENDED_SECONDS = 60
 _DATA = "demo-node"
+_ABOUT_THE_SAMPLE = """\
+The sample is a public test image with round masses in its lungs, and comes with no diagnosis.
+The networks respond to them as to any dense lung: they cannot tell a mass from an infection."""
 _CONFIG = """\
 data_dir = "{data}"
 
@@ -52,6 +57,7 @@ _say = partial(print, flush=True)  # A script that stops the demo has still had 
 
 
 def main() -> None:
+    """Run the demo in the folder that the command line names."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument(
@@ -105,10 +111,14 @@ def _show(results: list[Dataset], db: Database, folder: Path) -> None:
     heatmap.save_as(folder / "heatmap.dcm", enforce_file_format=True)
     Image.fromarray(heatmap.pixel_array).save(folder / "heatmap.png")
     with db.read() as session:
-        score = session.scalars(select(Case.pneumonia_score + Case.covid19_score)).one()
-        threshold = policies.current(session).flag_threshold
+        case = session.scalars(select(Case)).one()
+        reading = reading_of(session, case, read_manifest(SHIPPED)[1].findings)
+    if reading is None:
+        sys.exit(f"The chest was not analysed: {case.reason}")
     _say(f"\nThe PACS received: {report.SeriesDescription}")
-    _say(f"  Pneumonia score    {wording.percent(score or 0)} (flagged from {threshold:.1%})")
+    for each in reading.found_first:
+        _say(f"  {wording.band_line(reading, each)} {wording.score_line(each)}")
+    _say(f"  {wording.NOT_A_PROBABILITY} {wording.scope(reading)}\n\n{_ABOUT_THE_SAMPLE}\n")
     _say(f"  Structured Report  {folder / 'report.dcm'}")
     _say(f"  Heatmap            {folder / 'heatmap.png'} (sent as heatmap.dcm)")
 

@@ -9,16 +9,21 @@ import uuid
 from datetime import timedelta
 
 from flask.testing import FlaskClient
-from sqlalchemy import insert, select
+from sqlalchemy import select
 from werkzeug.security import generate_password_hash
 
 from cxr_admin_ui.app import create_app
 from cxr_admin_ui.site import Site
+from cxr_admin_ui.web.documented import labels_in
+from cxr_models.findings import Threshold, with_thresholds
+from cxr_models.reading import Reading
 from cxr_node.status import Status
-from cxr_node.store import credentials, policies, users
+from cxr_node.store import credentials, policies, reviews, users
 from cxr_node.store.admin_tables import User, UserRole
 from cxr_node.store.sign_in import open_session
 from cxr_node.store.tables import AuditEntry, Case, now
+from cxr_worker.analysis import case_records
+from cxr_worker.analysis.outcome import Outcome
 
 PASSWORD = "lantern orchard nine"
 MARKUP = "\"'><script>alert(1)</script>{{7*7}}"
@@ -87,30 +92,37 @@ class Web:
         return [(entry.actor, json.loads(entry.details)) for entry in entries]
 
     def add_cases(self, cases):
-        """Each is a dictionary of columns, and may have a `score` and a number of `days_ago`."""
-        version = self.policy.model_version
+        """Each is a dictionary of columns, and may have a `score`, a `label` and `days_ago`.
 
-        def row(score=0.1, days_ago=0, status=Status.ANALYSED, **fields):
-            reading = {
-                "pneumonia_score": score - fields.get("covid19_score", 0),
-                "covid19_score": 0,
-                "flagged": score >= 0.5,
-                "finding": "pneumonia" if score >= 0.5 else "none",
-            }
-            return {
+        The score is of pneumonia alone, and is flagged from 0.5 whatever the version's threshold.
+        """
+        policy = self.policy
+        findings = with_thresholds(self.node.known_findings(), {"pneumonia": Threshold.at(0.5)})
+
+        def add(session, score=0.1, label=None, days_ago=0, status=Status.ANALYSED, **fields):
+            columns = {
                 "received_at": now() - timedelta(days=days_ago),
                 "caller": "PACS",
                 "content_hash": uuid.uuid4().hex,
                 "sop_class_uid": "1.2",
                 "sop_instance_uid": "1.2.3",
                 "status": status,
-                "policy_id": 1,
-                "model_version": version,
-                **(reading if status is Status.ANALYSED else {}),
-            } | fields
+                "policy_id": policy.id,
+                "model_version": policy.model_version,
+            }
+            session.add(case := Case(**columns | fields))
+            session.flush()
+            if status is Status.ANALYSED:
+                reading = Reading(policy.model_version, findings, {"pneumonia": score}, {})
+                case_records.apply(session, case, Outcome(status, reading=reading), policy)
+                for name, value in fields.items():
+                    setattr(case, name, value)
+            if label:
+                reviews.review(session, "test", case.id, labels_in(label), "", findings)
 
         with self.db.write(durable=False) as session:
-            session.execute(insert(Case), [row(**case) for case in cases])
+            for case in cases:
+                add(session, **case)
 
 
 def words(response):

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 from pynetdicom import evt
 
+from cxr_models.findings import Presence, Threshold
 from cxr_node.dicom.sop_classes import RESULT_CLASSES
 from cxr_node.network.negotiation import PUSH_MODEL
 from cxr_node.store import policies, reviews
@@ -72,9 +73,9 @@ def peers():
 def used_site(tmp_path_factory, new_site, peers):
     site = _copy_of(new_site, tmp_path_factory.mktemp("used"), **peers.config)
     with site.store.db.write() as session:
-        version = policies.change(
-            session, "test", "changed", MARKUP, flag_threshold=0
-        ).model_version
+        first = policies.current(session)
+        version, flags_all = first.model_version, {"pneumonia": Threshold.at(0)}
+        policies.change(session, "test", "changed", MARKUP, thresholds=first.thresholds | flags_all)
     chest = radiograph(
         SpecificCharacterSet="ISO_IR 100",
         PatientName=f"{MARKUP}^Zoë",
@@ -94,7 +95,8 @@ def used_site(tmp_path_factory, new_site, peers):
     (site.settings.data_dir / "report").mkdir()
     (site.settings.data_dir / "report" / "report.html").write_text("<p>A report</p>")
     with site.store.db.write() as session:
-        reviews.review(session, "test", 1, "covid19", MARKUP)
+        findings = Registry(site.settings, site.store).findings(version)
+        reviews.review(session, "test", 1, {"covid19": Presence.PRESENT}, MARKUP, findings)
         checked = {"model_version": version, "passed": False, "summary": MARKUP, "folder": "report"}
         failed = {"kind": JobKind.TRAINING, "state": JobState.FAILED, "outcome": MARKUP}
         job = ModelJob(actor="test", request={"version": version, "dataset": MARKUP}, **failed)

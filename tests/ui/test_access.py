@@ -14,7 +14,7 @@ from sqlalchemy import update
 from cxr_admin_ui.server import serving
 from cxr_node.faults import SetupError
 from cxr_node.store import users
-from cxr_node.store.admin_tables import Credential, SignInAttempt, User
+from cxr_node.store.admin_tables import Credential, Purpose, SignInAttempt, User
 from cxr_node.store.tables import AuditEntry, now
 from tests.ui.client import PASSWORD, Web, words
 
@@ -215,3 +215,12 @@ def test_a_forwarded_address_is_believed_only_behind_a_proxy(web, proxied, recor
     client.environ_base["HTTP_X_FORWARDED_FOR"] = "192.0.2.7"
     client.sign_in("viewer")
     assert web.trail("signed in")[-1][1] == {"address": recorded}
+
+
+def test_an_invitation_shows_when_it_has_expired_and_disabling_asks_first(web):
+    admin = web.user("admin")
+    page = words(admin.submit("/users", name="rita", role="reviewer"))
+    assert ("No password yet" in page, "Disable rita?" in page) == (True, True)
+    with web.db.write() as session:
+        session.execute(update(Credential).filter_by(purpose=Purpose.LINK).values(expires_at=now()))
+    assert "rita Reviewer Link expired" in words(admin.get("/users"))

@@ -25,6 +25,7 @@ def test_it_prints_the_result_and_stays_up_for_whoever_uses_the_link(tmp_path):
         create_first_admin(page, run)
         report, heatmap = re.findall(r"/\S+(?:report.dcm|heatmap.png)", run.log)
         assert f"The PACS received: {dcmread(report).SeriesDescription}" in run.log
+        assert "cannot tell a mass from an infection" in run.log
         assert Image.open(heatmap).mode == "RGB"
         page.get_by_role("link", name="Cases", exact=True).click()
         expect(page.locator("a.row")).to_have_count(2)

@@ -4,7 +4,8 @@ from contextlib import suppress
 
 import psutil
 
-from cxr_models.classes import MODEL_NAMES
+from cxr_admin_ui.web import formats
+from cxr_models.training.options import MODEL_NAMES
 from cxr_node.status import Status
 from cxr_node.store.admin_tables import JobState, ModelJob, ModelJobEvent
 from cxr_node.store.tables import ValidationRecord
@@ -45,11 +46,17 @@ def test_a_job_is_resumed_if_killed_and_carries_on_without_the_web_server(web):
     assert (job().state, job().outcome) == (JobState.DONE, "4 images of 4 patients")
     assert "Resumed" in [event.text for event in site.rows(ModelJobEvent)]
     assert program.get(f"/models/reports/{job().validation_id}.json").json["sample"]["images"] == 4
-    assert "Images 4 on" in words(program.get("/models"))
+    measured_at = formats.threshold(web.policy.thresholds["pneumonia"].flag)
+    change = {"replaces": web.policy.id, "flag_threshold": 0.0123, "reason": "Since then"}
+    program.post("/api/policy", json=change)
+    page = words(program.get("/models"))
+    assert "Measured on ours : 4 images" in page
+    assert f"1.23% 4 networks {measured_at} Differs 2, 2" in page
 
 
 def test_a_waiting_job_and_a_running_one_can_be_cancelled(web, monkeypatch):
     web = with_a_dataset(web)
+    web.add_cases([{"label": "normal"}])
     admin, read = web.user("admin"), datasets.examples_in
     admin.submit("/jobs/validation", dataset="ours")
     assert "Job 1 is doing the same" in words(admin.submit("/jobs/validation", dataset="ours"))
@@ -69,6 +76,9 @@ def test_a_waiting_job_and_a_running_one_can_be_cancelled(web, monkeypatch):
 
 def test_a_job_that_fails_says_why(web):
     admin = web.user("admin")
+    assert "The node has no labelled cases" in words(admin.submit("/jobs/validation"))
+    assert not web.site.rows(ModelJob)
+    web.add_cases([{"label": "normal"}])  # Whose image is gone.
     admin.submit("/jobs/validation")
     run_next(web.site.settings, web.site.store)
     assert "The node has no labelled cases" in words(admin.get("/jobs/1"))
@@ -85,19 +95,20 @@ def test_only_listed_data_sets_and_versions_can_be_named(web):
 
 
 def test_the_api_trains_every_model_by_default_but_a_form_needs_one_ticked(web):
-    assert "Models: " in words(web.user("admin").submit("/jobs/training"))
+    web.add_cases([{"label": "normal"}])
+    assert "Models needs at least 1 chosen." in words(web.user("admin").submit("/jobs/training"))
     assert web.program().post("/api/jobs/training").json["request"]["models"] == list(MODEL_NAMES)
 
 
 def test_only_labelled_cases_that_can_be_read_are_used(web):
     store = web.site.store
     for status in (Status.ANALYSED, Status.FAILED, Status.QUARANTINED):
-        add_case(store, status=status, label="normal", patient_id=status)
+        add_case(store, status=status, labels={"pneumonia": "absent"}, patient_id=status)
     assert [example.patient for example in datasets.labelled_cases(store)] == [Status.ANALYSED]
 
 
 def test_the_command_validates_only_the_named_split_of_the_labelled_cases(web):
-    add_case(web.site.store, label="normal", patient_id="P0")
+    add_case(web.site.store, labels={"pneumonia": "absent"}, patient_id="P0")
     (example,) = datasets.labelled_cases(web.site.store)
     assert datasets.case_names(web.site.store) == {example.path: "case 1"}
     other = "val" if example.split == "test" else "test"
@@ -105,6 +116,7 @@ def test_the_command_validates_only_the_named_split_of_the_labelled_cases(web):
 
 
 def test_without_the_train_extra_the_page_says_how_to_install_it(web, monkeypatch):
+    web.add_cases([{"label": "normal"}])
     monkeypatch.setattr(retraining, "can_train", lambda: False)
     page = words(web.user("admin").get("/models"))
     assert ("pip install" in page, "Start retraining" in page) == (True, False)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from cxr_models.findings import Threshold
 from cxr_node.faults import SetupError
 from cxr_node.store import policies
 from cxr_node.store.tables import ValidationRecord
@@ -19,6 +20,7 @@ def promote(web, monkeypatch):
     def promote(*names):
         for name in names:
             pair = {"model_version": name, "baseline_version": web.policy.model_version}
+            pair["baseline_thresholds"] = web.policy.thresholds
             with web.db.write() as session:
                 session.add(ValidationRecord(**pair, passed=True, summary="", folder=""))
             web.node.registry.promote(name, "test", "validated")
@@ -29,11 +31,12 @@ def promote(web, monkeypatch):
 def test_each_rollback_undoes_one_promotion_even_of_an_earlier_version(web, promote):
     first, registry = web.policy.model_version, web.node.registry
     promote("b", "c")
+    tuned = web.policy.thresholds | {"pneumonia": Threshold.at(0.123)}
     with web.db.write() as session:
-        policies.change(session, "test", "thresholds changed", "tuned", flag_threshold=0.123)
+        policies.change(session, "test", "thresholds changed", "tuned", thresholds=tuned)
     promote("b", first)
     assert [registry.roll_back("test", "undo") for _ in range(2)] == ["b", "c"]
-    assert web.policy.flag_threshold == 0.123
+    assert web.policy.thresholds == tuned
     assert [registry.roll_back("test", "undo") for _ in range(2)] == ["b", first]
     with pytest.raises(SetupError, match="no earlier version"):
         registry.roll_back("test", "undo")

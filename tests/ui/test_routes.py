@@ -106,7 +106,7 @@ def test_markup_stays_text_on_every_page(used):
     admin, marked = used.user("admin"), set()
     paths = [path for _, method, path in requests(used) if method == "GET"]
     paths += [f"/cases/1/results/{result.id}" for result in used.site.rows(Result)]
-    paths += ["/cases/2", "/thresholds?flag=<script>", "/cases/<script>"]
+    paths += ["/cases/2", "/thresholds?rows.<script>.flag=<script>", "/cases/<script>"]
     paths += [f"/{each}={MARKUP}" for each in ("cases?sender", "audit?text", "monitoring?device")]
     pages = [admin.get(path, follow_redirects=True) for path in paths]
     pages.append(admin.submit("/cases", search=MARKUP))
@@ -155,10 +155,10 @@ def test_a_bad_value_in_an_address_is_refused_or_matches_nothing(stored_web):
     stored_web.add_cases([{}])
     for path, names in {
         "/cases": "since until outcome sender after search",
-        "/cases/1": "after search",
+        "/cases/1": "after search came_from",
         "/api/cases": "limit",
         "/audit": "case before until text actor",
-        "/thresholds": "flag covid19",
+        "/thresholds": "rows rows.pneumonia rows.pneumonia.flag rows.x.high revision finding share",
         "/monitoring": "period device",
     }.items():
         for name, value in product(names.split(), bad):

@@ -1,13 +1,9 @@
 """The preview's arithmetic, changes and their history, and silent mode."""
 
-import numpy as np
 import pytest
 from scipy.stats import binomtest
-from sklearn.metrics import roc_auc_score
 
 from cxr_admin_ui.monitoring.figures import Proportion
-from cxr_models.scoring import decide
-from cxr_models.version import Thresholds
 from cxr_node.status import Status
 from cxr_node.store.tables import Delivery, Job, Policy
 from cxr_worker.service import receiving, working
@@ -15,6 +11,7 @@ from tests.support.pacs import send
 from tests.support.processes import wait_until
 from tests.support.radiographs import radiograph
 from tests.ui.client import CALLER, words
+from tests.ui.findings import add_cases, use_four_findings
 
 
 def change(web, **fields):
@@ -37,48 +34,59 @@ def test_the_preview_of_a_few_cases_by_hand(web):
         ]
     )
     change(web, flag_threshold=0.5, reason="To start from")
-    page = words(web.user("viewer").get("/thresholds?flag=25"))
+    page = words(web.user("viewer").get("/thresholds?rows.pneumonia.flag=25"))
     assert "Flags a day 0.5 1.0 6 cases in 4 days" in page
     assert "Share flagged 33.3% 66.7%" in page
-    assert "Sensitivity 50.0% 15 to 85% 75.0% 30 to 95% 4 with pneumonia" in page
-    assert "Specificity 100.0% 44 to 100% 66.7% 21 to 94% 3 without pneumonia" in page
-    assert web.policy.flag_threshold == 0.5
+    assert "Sensitivity 50.0% 15 to 85% 75.0% 30 to 95% 4 labelled present" in page
+    assert "Specificity 100.0% 44 to 100% 66.7% 21 to 94% 3 labelled absent" in page
+    assert web.program().get("/api/policy").json["flag_threshold"] == 0.5
 
 
-@pytest.mark.parametrize(("flag", "covid19"), [(0.3, 0.4), (0.7, 0.1), (0.2, 1), (0.5, 0)])
-def test_the_preview_decides_as_the_node_does(web, flag, covid19):
-    chance = np.random.default_rng(0)
-    cases = [
-        {
-            "score": (score := chance.random()),
-            "covid19_score": score * chance.random() * (n % 7 > 0),
-            "age_years": 5 if n % 5 == 0 else 50,
-            "label": ("normal", "pneumonia", "covid19")[int((score + chance.random()) * 1.5)],
-        }
-        for n in range(300)
-    ]
-    web.add_cases(cases)
-    thresholds = Thresholds(flag=flag, covid19=covid19)
-    findings = [
-        decide(
-            {"pneumonia": c.pneumonia_score, "covid19": c.covid19_score},
-            thresholds,
-            c.age_years < 18,
-        )
-        for c in web.site.rows()
-    ]
-    pairs = list(zip(findings, (case["label"] for case in cases), strict=True))
-    query = {"flag_threshold": flag, "covid19_threshold": covid19}
+def test_the_api_previews_by_finding_and_in_its_documented_fields(web, monkeypatch):
+    use_four_findings(web.site.store, monkeypatch)
+    add_cases(
+        web.site.store,
+        [
+            {"scores": {"pneumonia": 0.9, "covid19": 0.8}, "labels": {"covid19": "present"}},
+            {"scores": {"pneumonia": 0.7, "covid19": 0.6}, "labels": {"pneumonia": "absent"}},
+            {"scores": {"pneumonia": 0.9, "covid19": 0.8}, "child": True},
+            {"scores": {"effusion": 0.2}},
+        ],
+    )
+    query = {"covid19_threshold": 0.5, "thresholds.effusion.flag": 0.1}
     answer = web.program().get("/api/policy/preview", query_string=query).json
-    effect = answer["proposed"]
-    assert effect["flags_a_day"] == 300 - findings.count("none")
-    assert effect["covid19_a_day"] == findings.count("covid19")
-    assert effect["sensitivity"]["count"] == sum(f != "none" and t != "normal" for f, t in pairs)
-    assert effect["specificity"]["count"] == pairs.count(("none", "normal"))
-    assert effect["false_covid19"]["count"] == sum(f == "covid19" != t for f, t in pairs)
-    false_alarms, hits = np.transpose(answer["roc"])
-    area = roc_auc_score([c["label"] != "normal" for c in cases], [c["score"] for c in cases])
-    assert np.trapezoid(hits, false_alarms) == pytest.approx(area)
+    current, proposed = answer["current"], answer["proposed"]
+    assert proposed["thresholds"] == {"flag": 0.35, "covid19": 0.5}
+    assert (current["flags_a_day"], proposed["flags_a_day"]) == (3, 4)
+    assert (current["covid19_a_day"], proposed["covid19_a_day"]) == (0, 2)
+    assert proposed["findings"]["effusion"]["flagged"] == {"count": 1, "of": 3}
+    assert proposed["sensitivity"] == proposed["false_covid19"] == {"count": 1, "of": 1}
+    assert answer["roc"] == answer["roc_by_finding"]["pneumonia"] != []
+
+
+def test_a_site_with_no_labels_is_offered_a_threshold_and_warned_of_odd_scores(web, monkeypatch):
+    use_four_findings(web.site.store, monkeypatch)
+    viewer, path = web.user("viewer"), "/thresholds?finding=effusion&share=5"
+    web.node.registry.manifest("").expected_scores["effusion"] = [n / 100 for n in range(19)]
+    assert "So far there are 0." in words(viewer.get(path))
+    add_cases(web.site.store, ({"scores": {"effusion": 0.5 + n / 500}} for n in range(200)))
+    page = words(viewer.get(path))
+    assert "A threshold of 87.81% flags at most 5% of the latest 200 studies" in page
+    assert "Pleural effusion scores far higher here" in page
+
+
+def test_thresholds_that_make_no_sense_are_refused_with_the_reason(web):
+    all_off = {key: {"enabled": False} for key in web.policy.thresholds}
+    for thresholds, reason in [
+        ({"efusion": {"flag": 0.5}}, "has no 'efusion'"),
+        ({"pneumonia": {"flag": 0.5, "high": 0.4}}, "cannot start below its flag threshold"),
+        ({"pneumonia": {"flag": 50}}, "thresholds.pneumonia.flag must be at most 1"),
+        (all_off, "at least one finding must stay on"),
+    ]:
+        assert reason in change(web, thresholds=thresholds, reason="Why not").json["error"]
+    page = web.user("admin").get("/thresholds?rows.pneumonia.high=0")
+    assert "cannot start below its flag threshold" in words(page)
+    assert web.policy.id == 1
 
 
 @pytest.mark.parametrize(("count", "of"), [(0, 10), (7, 20), (999, 1000)])
@@ -89,25 +97,26 @@ def test_intervals_are_wilsons(count, of):
 
 def test_a_change_needs_a_reason_and_the_current_revision_and_can_be_reverted(stored_web):
     web, first = stored_web, stored_web.policy
+    flag = first.thresholds["pneumonia"].flag
     for fields, status in [
         ({"flag_threshold": 0.123}, 400),
         ({"flag_threshold": 0.123, "reason": " "}, 400),
         ({"flag_threshold": 30, "reason": "In percent"}, 400),
         ({"flag_threshold": 1, "reason": "Flags nothing"}, 409),
-        ({"flag_threshold": first.flag_threshold, "reason": "The same"}, 409),
+        ({"flag_threshold": flag, "reason": "The same"}, 409),
         ({"flag_threshold": 0.123, "reason": "Misses too many"}, 200),
         ({"flag_threshold": 0.4, "reason": "Unaware of that", "replaces": first.id}, 409),
     ]:
         assert change(web, **fields).status_code == status, fields
     ((_, entry),) = web.trail("thresholds changed")
     assert entry["reason"] == "Misses too many"
-    assert entry["before"]["flag_threshold"] == first.flag_threshold
-    assert entry["after"]["flag_threshold"] == 0.123
+    assert entry["before"]["thresholds"]["pneumonia"]["flag"] == flag
+    assert entry["after"]["thresholds"]["pneumonia"]["flag"] == 0.123
 
     revert = f"/thresholds/{first.id}/revert"
     web.user("admin").submit(revert, replaces=web.policy.id, reason="Flags too many")
-    history = [policy.flag_threshold for policy in web.site.rows(Policy)]
-    assert history == [first.flag_threshold, 0.123, first.flag_threshold]
+    history = [policy.thresholds["pneumonia"].flag for policy in web.site.rows(Policy)]
+    assert history == [flag, 0.123, flag]
 
 
 def test_silent_mode_analyses_and_sends_nothing(used):

@@ -7,10 +7,10 @@ from playwright.sync_api import expect
 
 from cxr_models.examples import patient_key
 from cxr_models.version import ModelVersion
-from cxr_node.store.tables import Case
+from cxr_node.store.tables import Case, Label, Policy
 from cxr_worker.versions.datasets import _SPLITS
 from cxr_worker.versions.registry import Registry
-from tests.support.cohort import made_to_pass, patient
+from tests.support.cohort import as_accurate_as, patient
 from tests.support.pacs import send
 from tests.support.radiographs import radiograph
 from tests.ui.browser import browsing, create_first_admin, with_its_jobs
@@ -36,16 +36,16 @@ def test_the_whole_life(site, pacs):
         preview_and_change_the_threshold(page, site)
         trained = retrain(page)
         validate_on_too_few_cases(page)
-        candidate = validate_on_a_data_set(page, site, trained)
+        candidate = validate_on_a_data_set(page, site)
 
         confirm(page, "Promote", "Promote now", "Validated on our cases")
-        expect(page.get_by_role("columnheader", name=f"{candidate} Active")).to_be_visible()
+        expect(page.get_by_role("heading", name=f"{candidate} Active")).to_be_visible()
         image = radiograph()
         assert send(site.port, image) == [0x0000]
         pacs.wait_for([image])
         assert all(candidate in str(result) for result in pacs.results(image))
         confirm(page, "Roll back", "Roll back now", "Second thoughts")
-        expect(page.get_by_role("columnheader", name=f"{shipped} Active")).to_be_visible()
+        expect(page.get_by_role("heading", name=f"{shipped} Active")).to_be_visible()
 
         for name in ("Overview", "Monitoring", "Access"):
             go_to(page, name)
@@ -83,7 +83,7 @@ def look_at_the_case(page):
     film, picture, heat = map(page.locator, (".film", ".radiograph", ".heat"))
     expect(picture).to_have_js_property("naturalHeight", 512)
     expect(heat).to_have_css("opacity", "0.5")
-    page.get_by_label("Heat").fill("0.8")
+    page.get_by_role("slider", name="Heat").fill("0.8")
     expect(heat).to_have_css("opacity", "0.8")
     page.keyboard.press("m")
     expect(heat).to_have_attribute("src", re.compile("cresnext"))
@@ -103,16 +103,16 @@ def review_by_keyboard(page, site):
     page.keyboard.press("d")
     expect(page.get_by_text("ID FIRST")).to_be_visible()
     page.wait_for_load_state()
+    expect(page.get_by_role("button", name="Agree A", exact=True)).to_be_enabled()
     page.keyboard.press("a")
     expect(page.get_by_text("Nothing in this list is left to review")).to_be_visible()
     agreed, disagreed = site.rows(Case)
-    assert (agreed.label != "normal") == agreed.flagged
-    assert (disagreed.label == "normal") == disagreed.flagged
+    assert (agreed.labelled_as, disagreed.labelled_as) == ("present", "absent")
     # The two are one picture with opposite labels, which is nothing to train on.
     for number in (1, 2):
         page.locator(f"#case-{number}").click()
         expect(page.get_by_text("a doubt, 1 of 2")).to_have_count(number - 1)
-        page.get_by_role("button", name="Withdraw the label").click()
+        page.get_by_role("button", name="Withdraw the labels").click()
         expect(page.get_by_text("Not reviewed")).to_be_visible()
         go_to(page, "Cases")
 
@@ -141,16 +141,19 @@ def import_labels(page, site):
 
 
 def preview_and_change_the_threshold(page, site):
-    """To one that flags next to nothing, so that a retrained version has something to beat."""
+    """To one that flags next to nothing."""
     go_to(page, "Thresholds")
     expect(page.get_by_role("button", name="Save these thresholds")).to_be_disabled()
-    page.get_by_role("spinbutton", name="Flag from").fill("99.99")
-    expect(page.get_by_role("row", name="Flag threshold")).to_contain_text("99.99%")
+    page.get_by_role("spinbutton", name="Flag threshold").first.fill("99.99")
+    expect(page.locator("#effects").get_by_role("row", name="Flag threshold")).to_contain_text(
+        "99.99%"
+    )
     specificity = page.get_by_role("row", name="Specificity").get_by_role("cell")
-    normal = site.rows(Case, Case.label == "normal")
-    passed = sum(case.pneumonia_score + case.covid19_score < 0.9999 for case in normal)
+    normal = site.rows(Label, Label.finding == "pneumonia", Label.presence == "absent")
+    cases = site.rows(Case, Case.id.in_([label.case_id for label in normal]))
+    passed = sum(site.scores(case)["pneumonia"] < 0.9999 for case in cases)
     expect(specificity.nth(2)).to_contain_text(f"{passed / len(normal):.1%}")
-    expect(specificity.nth(3)).to_have_text("8 without pneumonia")
+    expect(specificity.nth(3)).to_have_text("8 labelled absent")
     expect(page.get_by_role("img", name="ROC curve")).to_be_visible()
     confirm(page, "Save these thresholds", "Put in force", "Too many flags")
     expect(
@@ -186,21 +189,22 @@ def validate_on_too_few_cases(page):
     expect(page.get_by_text(MARKUP).first).to_be_attached()
     page.go_back()
     go_to(page, "Models")
-    expect(page.get_by_role("row", name=re.compile("^Images 4 .* 4 "))).to_be_visible()
+    expect(page.get_by_text("labelled cases: 4 images")).to_have_count(2)
     expect(page.get_by_role("button", name="Promote")).to_have_count(0)
 
 
-def validate_on_a_data_set(page, site, trained):
-    """Whether a few cases improve a model depends on its weights, so the pass is arranged."""
-    registry = Registry(site.settings, site.store)
-    version, cases = made_to_pass(registry.open(trained), site.folder / "sets", range(900, 944))
+def validate_on_a_data_set(page, site):
+    """Whether a few cases improve a model depends on its weights, so this one is another."""
+    registry, in_force = Registry(site.settings, site.store), site.rows(Policy)[-1].thresholds
+    folder = site.folder / "sets"
+    version, cases = as_accurate_as(registry.active(), folder, range(900, 944), in_force)
     candidate = registry.add(version, "test").id
     page.reload()
     form = page.get_by_role("form", name="Validate")
     form.get_by_label("Data").select_option(cases.name)
     expect(form.locator("[name=version]")).to_have_value(candidate)
     form.get_by_role("button", name="Start validation").click()
-    assert wait_for_the_job(page, "Validation 3").startswith("The candidate is better")
+    assert wait_for_the_job(page, "Validation 3").startswith("The candidate is shown to be neither")
     page.get_by_role("link", name="Go to promotion").click()
     page.wait_for_url("**/models")
     return candidate
@@ -214,9 +218,9 @@ def read_the_trail(page, shipped, trained, candidate):
         ("analysed", "node", candidate),
         ("delivered", "node", "pacs"),
         ("case viewed", "user:ada", ""),
-        ("reviewed", "user:ada", "none → pneumonia"),
+        ("reviewed", "user:ada", "pneumonia none → present"),
         ("labels imported", "user:ada", "labelled 16"),
-        ("thresholds changed", "user:ada", "→ 0.9999 reason Too many flags"),
+        ("thresholds changed", "user:ada", "→ 0.9999"),
         ("training requested", "user:ada", "inasnet"),
         ("training done", "node", trained),
         ("validated", "user:ada", "passed yes"),

@@ -41,6 +41,7 @@ def radiograph(path: Path) -> NDArray[np.uint8] | None:
 
 
 def overlay(heat: Floats) -> NDArray[np.uint8]:
+    """A heat map as BGRA, to lay over the radiograph."""
     levels = np.rint(heat * 255).astype(np.uint8)
     smooth = cv2.resize(levels, (_HEAT_SIDE, _HEAT_SIDE), interpolation=cv2.INTER_CUBIC)
     return _colours().take(np.asarray(smooth, np.uint8), axis=0)

@@ -17,6 +17,7 @@ class Item:
     children: list[Item]
 
     def walk(self) -> Iterator[Item]:
+        """This item and all below it."""
         yield self
         for child in self.children:
             yield from child.walk()
@@ -41,6 +42,7 @@ def read_message(message: bytes) -> str:
 
 
 def read_report(path: Path) -> Report | None:
+    """A Structured Report as a tree of text, or None if its file is gone."""
     try:
         report = dcmread(path, stop_before_pixels=True)
     except FileNotFoundError:

@@ -14,7 +14,10 @@ function isShortcut(event) {
 }
 
 document.addEventListener("keydown", (event) => {
-  if (event.key === "Escape" && event.target.matches("textarea")) event.target.blur();
+  if (event.key === "Escape" && event.target.matches("textarea, [type=search]")) {
+    event.preventDefault(); // The browser would empty a search box.
+    event.target.blur();
+  }
   if (!isShortcut(event)) return;
   const key = event.key.toLowerCase();
   const control = all("[data-key]").find((each) => each.dataset.key === key);
@@ -36,6 +39,12 @@ document.addEventListener("click", ({ target }) => {
     target.closest("tr")?.querySelector("a.row")?.click();
   }
 });
+
+// Coming back from a case, go on from its row.
+all("a.row").find((row) => `#${row.id}` === location.hash)?.focus();
+
+// A comment that was never saved may name a patient.
+document.querySelector("nav form")?.addEventListener("submit", () => sessionStorage.clear());
 
 for (const form of all("[data-submits-on-choice]")) {
   // Not from the keyboard, where each arrow press would leave the page.
@@ -93,25 +102,6 @@ if ("signedIn" in document.body.dataset) keepUpToDate();
 
 // The browser may keep a page whole for its Back button, even after a sign-out.
 addEventListener("pageshow", (event) => event.persisted && location.reload());
-
-for (const form of all("[data-previews]")) {
-  let timer;
-  form.addEventListener("input", ({ target }) => {
-    const slider = form.querySelector(`[data-sets="${target.name}"]`);
-    (slider ?? form.elements[target.dataset.sets]).value = target.value;
-    // Until the preview has caught up, its button would save the values from before.
-    for (const button of all("[data-preview] [data-opens]")) button.disabled = true;
-    clearTimeout(timer);
-    if (!form.checkValidity()) return;
-    const own = (timer = setTimeout(async () => {
-      const url = `${form.action}?${new URLSearchParams(new FormData(form))}`;
-      const page = await fetchPage(url);
-      if (!page || own !== timer) return;
-      replaceParts("[data-preview]", page);
-      history.replaceState(null, "", url);
-    }, 120));
-  });
-}
 
 for (const form of all("[data-verifies]")) {
   form.addEventListener("submit", async (event) => {

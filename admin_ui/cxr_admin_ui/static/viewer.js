@@ -66,7 +66,7 @@ function startViewer() {
   };
   stage.onlostpointercapture = () => (stage.onpointermove = null);
 
-  const maps = all("[name=map]:enabled");
+  const maps = all("[name=map]");
   for (const map of maps) map.onchange = () => (heat.src = map.value);
   // How a reviewer set the heat holds from one case to the next.
   if (opacity) opacity.value = sessionStorage.heat ?? opacity.value;

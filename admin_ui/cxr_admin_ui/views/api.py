@@ -8,24 +8,26 @@ from flask import Blueprint, Response, request
 from pydantic import Field
 from pydantic_core import to_json
 
-from cxr_admin_ui.cases import case_list
+from cxr_admin_ui.cases import case_json, case_list
 from cxr_admin_ui.cases.case_list import CaseFilter
+from cxr_admin_ui.cases.reviewing import ReviewRequest
 from cxr_admin_ui.monitoring import figures
 from cxr_admin_ui.monitoring.node_status import node_status
 from cxr_admin_ui.site import found, site
 from cxr_admin_ui.thresholds import policy_changes
-from cxr_admin_ui.thresholds.policy_changes import PolicyChange
+from cxr_admin_ui.thresholds.policy_changes import PolicyChange, Proposal, thresholds_of
 from cxr_admin_ui.thresholds.preview import preview
-from cxr_admin_ui.views import case, cases, jobs, models
+from cxr_admin_ui.versions import listing
+from cxr_admin_ui.views import case, jobs, labels, models
 from cxr_admin_ui.views.audit_trail import AuditFilter
 from cxr_admin_ui.views.overview import policy_in_force
+from cxr_admin_ui.web import documented
 from cxr_admin_ui.web.access import for_admins, for_reviewers, for_viewers, visitor
-from cxr_admin_ui.web.inputs import Input, Reasoned, Share, Verdict
+from cxr_admin_ui.web.inputs import Input, Reasoned
 from cxr_node.store import audit, audit_search, reviews
 from cxr_node.store.admin_tables import ModelJob
-from cxr_node.store.tables import Table
+from cxr_node.store.tables import Policy, Table
 from cxr_worker.jobs import model_jobs
-from cxr_worker.versions.registry import thresholds_of
 
 blueprint = Blueprint("api", __name__, url_prefix="/api")
 
@@ -34,11 +36,6 @@ _AUDIT_PAGE = 1000
 
 class CasePage(CaseFilter):
     limit: Annotated[int, Field(ge=1, le=500)] = 100
-
-
-class Proposal(Input):
-    flag_threshold: Share | None = None
-    covid19_threshold: Share | None = None
 
 
 class ImportOptions(Input):
@@ -53,11 +50,16 @@ def _fields(row: Table, *names: str) -> dict[str, Any]:
     return {name: getattr(row, name) for name in names or row.__table__.columns.keys()}
 
 
+def _policy(policy: Policy) -> Response:
+    return _json(_fields(policy) | documented.threshold_fields(policy.thresholds))
+
+
 @blueprint.get("/status")
 @for_viewers
 def status() -> Response:
     """The node's parts, its alerts and today's counts."""
-    today = figures.tally(figures.last_days(site.index.facts(), 1))
+    with site.db.read() as session:
+        today = figures.tally(session, 1)
     return _json(asdict(node_status()) | {"today": today})
 
 
@@ -67,34 +69,30 @@ def list_cases() -> Response:
     """One page of the cases that match a filter."""
     wanted = CasePage.read()
     with site.db.read() as session:
-        matches = case_list.listing(session, site.index, wanted)
-        rest = matches.below(wanted.after)
-        keys = rest.first(wanted.limit)
-        listed = case_list.cases_of(session, keys)
+        page = case_list.page(session, wanted, wanted.limit)
+        listed = case_json.described(session, page.cases)
     if listed:  # Page by page, this is an export.
         with site.db.write(durable=False) as session:
             audit.record(session, visitor.actor, "cases listed", rows=len(listed))
-    return _json(
-        {
-            "total": len(matches),
-            "cases": [_fields(each, *cases.FIELDS) for each in listed],
-            "after": keys[-1] if len(rest) > len(keys) else None,
-        }
-    )
+    return _json({"total": page.total, "cases": listed, "after": page.after})
 
 
 @blueprint.get("/cases/<int:case_id>")
 @for_viewers
 def get_case(case_id: int) -> Response:
     """A case with its deliveries and reviews."""
-    shown = _fields(case.viewed(case_id, new_visit=True), *cases.FIELDS, "model_scores")
+    row = case.viewed(case_id, new_visit=True)
     with site.db.read() as session:
+        shown = case_json.described(session, [row])[0] | case_json.by_network(row)
         deliveries = [
             _fields(each, "destination", "state", "delivered_at", "error")
             | _fields(each.result, "kind", "sop_instance_uid")
             for each in case.deliveries_of(session, case_id)
         ]
-        given = reviews.reviews_of(session, case_id)
+        given = [
+            _fields(each) | {"label": documented.label_of(each.labels)}
+            for each in reviews.reviews_of(session, case_id)
+        ]
     return _json(shown | {"deliveries": deliveries, "reviews": given})
 
 
@@ -102,8 +100,8 @@ def get_case(case_id: int) -> Response:
 @for_reviewers
 def review(case_id: int) -> Response:
     """Label a case."""
-    case.give_label(case_id, verdict := Verdict.read())
-    return _json({"id": case_id, "label": verdict.true_class})
+    held = case.give_labels(case_id, ReviewRequest.read())
+    return _json({"id": case_id, "label": documented.label_of(held), "labels": held})
 
 
 @blueprint.post("/cases/<int:case_id>/<any(resend, reanalyse):what>")
@@ -117,25 +115,30 @@ def repeat(case_id: int, what: str) -> Response:
 @for_reviewers
 def import_labels() -> Response:
     """Label cases from a CSV file in the body."""
-    return _json(cases.imported(request.get_data(), replace=ImportOptions.read_query().replace))
+    replace = ImportOptions.read_query().replace
+    return _json(labels.import_file(request.get_data(), replace=replace))
 
 
 @blueprint.get("/policy")
 @for_viewers
 def get_policy() -> Response:
     """The policy in force."""
-    return _json(policy_in_force())
+    return _policy(policy_in_force())
 
 
 @blueprint.get("/policy/preview")
 @for_viewers
 def preview_policy() -> Response:
     """What other thresholds would have made of recent cases."""
-    policy, wanted = policy_in_force(), Proposal.read().model_dump(exclude_none=True)
-    current = thresholds_of(policy)
-    changes = {name.removesuffix("_threshold"): value for name, value in wanted.items()}
-    proposed = current.model_copy(update=changes)
-    return _json(preview(site.index, policy.model_version, current, proposed))
+    policy = policy_in_force()
+    current = policy_changes.findings_under(site.registry, policy)
+    proposed = policy_changes.edited(current, Proposal.read().edits(policy.thresholds))
+    with site.db.read() as session:
+        answer = asdict(preview(session, policy.model_version, current, thresholds_of(proposed)))
+    for side in ("current", "proposed"):
+        answer[side] |= documented.effect_fields(answer[side]["findings"])
+    curves = answer["roc"]
+    return _json(answer | {"roc": curves.get(documented.PNEUMONIA, []), "roc_by_finding": curves})
 
 
 @blueprint.post("/policy")
@@ -144,8 +147,8 @@ def change_policy() -> Response:
     """Put new thresholds or silent mode in force."""
     wanted = PolicyChange.read()
     with site.db.write() as session:
-        policy = policy_changes.apply(session, visitor.actor, wanted)
-    return _json(policy)
+        policy = policy_changes.apply(session, site.registry, visitor.actor, wanted)
+    return _policy(policy)
 
 
 @blueprint.get("/models")
@@ -153,13 +156,16 @@ def change_policy() -> Response:
 def list_models() -> Response:
     """The model versions and the data sets."""
     with site.db.read() as session:
-        listed = models.versions(session)
-    public = {"classes", "thresholds", "metrics", "training", "parent"}
-    described = [
-        vars(each) | {"manifest": each.manifest and each.manifest.model_dump(include=public)}
-        for each in listed
-    ]
+        described = list(map(_version, listing.versions(session)))
     return _json({"versions": described, "datasets": model_jobs.dataset_names(site.settings)})
+
+
+def _version(version: listing.Version) -> dict[str, object]:
+    if (manifest := version.manifest) is None:
+        return vars(version)
+    public = manifest.model_dump(include={"metrics", "training", "parent"})
+    public |= documented.manifest_fields(thresholds_of(manifest.findings))
+    return vars(version) | {"manifest": public, "networks": list(manifest.networks)}
 
 
 @blueprint.post("/models/<version_id>/promote")
@@ -167,7 +173,7 @@ def list_models() -> Response:
 def promote(version_id: str) -> Response:
     """Make a validated version active."""
     site.registry.promote(version_id, visitor.actor, Reasoned.read().reason)
-    return _json(policy_in_force())
+    return _policy(policy_in_force())
 
 
 @blueprint.post("/models/rollback")
@@ -175,7 +181,7 @@ def promote(version_id: str) -> Response:
 def roll_back() -> Response:
     """Go back to the version before."""
     models.withdraw(models.Rollback.read())
-    return _json(policy_in_force())
+    return _policy(policy_in_force())
 
 
 @blueprint.post("/jobs/<any(training, validation):kind>")

@@ -30,12 +30,14 @@ class AuditFilter(Input):
 
     @property
     def query(self) -> AuditQuery:
+        """The filter without its place in the list."""
         return AuditQuery(**self.model_dump(exclude={"before"}))
 
 
 @blueprint.get("/audit")
 @for_admins
 def index() -> str:
+    """One page of the entries that match a filter."""
     wanted = AuditFilter.read()
     with site.db.read() as session:
         page = audit_search.search(session, wanted.query, wanted.before, _PAGE)
@@ -54,6 +56,7 @@ def index() -> str:
 @blueprint.get("/audit.csv")
 @for_admins
 def export() -> ResponseReturnValue:
+    """Every entry that matches a filter, as a CSV file."""
     wanted = AuditFilter.read()
     described = wanted.as_arguments(**({"text": True} if wanted.text else {}))
     with site.db.write() as session:

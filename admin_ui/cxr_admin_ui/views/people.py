@@ -4,13 +4,14 @@ from typing import Literal
 
 from flask import Blueprint, flash, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
+from sqlalchemy import Select, select
 
 from cxr_admin_ui.site import site
 from cxr_admin_ui.web.access import for_admins, visitor
 from cxr_admin_ui.web.inputs import Grant, Named
 from cxr_node.faults import SetupError
 from cxr_node.store import audit, credentials, users
-from cxr_node.store.admin_tables import UserRole
+from cxr_node.store.admin_tables import Credential, Purpose, UserRole
 from cxr_node.store.tables import now
 
 blueprint = Blueprint("people", __name__)
@@ -28,6 +29,7 @@ def index(**shown_once: str) -> str:
         return render_template(
             "people.html",
             users=users.everyone(session),
+            invited=set(session.scalars(_invited())),
             tokens=credentials.tokens(session),
             roles={role: role.capitalize() for role in UserRole},
             now=now(),
@@ -90,6 +92,11 @@ def revoke_token() -> ResponseReturnValue:
         credentials.revoke_token(session, visitor.actor, name)
     flash(f"The token {name} is revoked.")
     return redirect(url_for(".index"))
+
+
+def _invited() -> Select[tuple[int | None]]:
+    live = Credential.expires_at > now()
+    return select(Credential.user_id).filter_by(purpose=Purpose.LINK).where(live)
 
 
 def _with_link(name: str, secret: str) -> str:

@@ -1,15 +1,15 @@
 """How values are written on pages. Times are in the server's zone."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from datetime import date, datetime
 from typing import Any
 
+from cxr_admin_ui.web import documented
 from cxr_node.results import wording
 from cxr_node.store.tables import now
 
 NOTHING = "\N{EN DASH}"
-LABEL_NAMES = {"normal": "No pneumonia", "pneumonia": "Pneumonia", "covid19": "COVID-19"}
 _KINDS = {"sr": "Report", "text_sr": "Text report", "heatmap": "Heatmap", "hl7": "HL7 message"}
 _UNITS = ((2 * 86400, 86400, "days"), (7200, 3600, "h"), (120, 60, "min"), (10, 1, "s"))
 
@@ -54,6 +54,20 @@ def percent(share: float | None, decimals: int = 1) -> str:
     return NOTHING if share is None else f"{share:.{decimals}%}"
 
 
+def threshold(share: float) -> str:
+    """A threshold as a percentage, with the second decimal only if it has one."""
+    return percent(share, 1 if round(share, 3) == round(share, 4) else 2)
+
+
+def labels(stated: Mapping[str, str | None], titles: Mapping[str, str]) -> str:
+    """Labels by finding, in one line."""
+    groups: dict[str, list[str]] = {"present": [], "uncertain": [], "absent": [], "withdrawn": []}
+    for key, presence in stated.items():
+        groups[presence or "withdrawn"].append(titles.get(key, key))
+    said = (f"{name.capitalize()}: {', '.join(own)}." for name, own in groups.items() if own)
+    return " ".join(said) or "No label changed."
+
+
 def person(name: str) -> str:
     """DICOM's Family^Given^Middle (PS3.5 6.2), in each script that it was given in."""
 
@@ -79,19 +93,25 @@ def sentence(text: str) -> str:
 def details(text: str) -> list[tuple[str, str]]:
     """An audit entry's details, with `before` and `after` as what changed between them."""
     try:
-        values = dict(json.loads(text))
-        before, after = dict(values.pop("before", {})), dict(values.pop("after", {}))
-    except TypeError, ValueError:  # Tampered with, and so all the more worth showing.
+        values = documented.with_one_score(dict(json.loads(text)))
+        before, after = (dict(_leaves(values.pop(name, {}))) for name in ("before", "after"))
+    except TypeError, ValueError, AttributeError:  # Tampered with, so all the more worth showing.
         return [("", text)]
     changes = {
-        name: f"{_plain(before[name])} \N{RIGHTWARDS ARROW} {_plain(new)}"
-        if name in before
-        else new
-        for name, new in after.items()
-        if name not in before or before[name] != new
+        name: f"{_plain(before.get(name))} \N{RIGHTWARDS ARROW} {_plain(after.get(name))}"
+        for name in after | before
+        if before and before.get(name) != after.get(name)
     }
     shown = (changes or after) | {name: each for name, each in values.items() if each is not None}
     return [(name.replace("_", " "), _plain(value)) for name, value in shown.items()]
+
+
+def _leaves(tree: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
+    for name, value in tree.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, f"{prefix}{name} ")
+        else:
+            yield prefix + name, value
 
 
 def _plain(value: object) -> str:
@@ -121,7 +141,10 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "score": wording.percent,
     "headline": wording.headline,
     "model_name": wording.model_name,
-    "label_name": lambda label: LABEL_NAMES.get(label, "Label withdrawn"),
+    "zone_of": wording.zone_of,
+    "not_excluded": wording.not_excluded,
+    "threshold": threshold,
+    "labels": labels,
     "kind_name": lambda kind: _KINDS.get(kind, kind.capitalize()),
     "dicom_date": lambda text: f"{text[:4]}-{text[4:6]}-{text[6:]}" if text else NOTHING,
 }

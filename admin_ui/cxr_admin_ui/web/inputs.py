@@ -5,10 +5,33 @@ from typing import Annotated, Any, Literal, Self, get_origin
 
 from flask import abort, request
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
+from pydantic_core import ErrorDetails
 
 from cxr_node.store.admin_tables import UserRole
 
 LARGEST_ID = 2**62
+# What to say in place of the validation library's own words, by its type of error.
+_PROBLEMS = {
+    "missing": "is needed",
+    "extra_forbidden": "is not known",
+    "too_short": "needs at least {min_length} chosen",
+    "string_too_short": "must not be empty",
+    "string_too_long": "may have at most {max_length} characters",
+    "string_pattern_mismatch": "holds a character that is not allowed",
+    "greater_than": "must be above {gt}",
+    "greater_than_equal": "must be at least {ge}",
+    "less_than": "must be below {lt}",
+    "less_than_equal": "must be at most {le}",
+    "literal_error": "must be {expected}",
+    "enum": "must be {expected}",
+    "finite_number": "must be a number",
+    "float": "must be a number",
+    "int": "must be a whole number",
+    "bool": "must be true or false",
+    "date": "must be a date, written as YYYY-MM-DD",
+    "string": "must be text",
+    "value_error": "{error}",
+}
 _NO_NUL = r"^[^\x00]*$"  # PostgreSQL cannot hold it.
 
 Id = Annotated[int, Field(ge=0, le=LARGEST_ID)]
@@ -37,7 +60,20 @@ def submitted(model: type[BaseModel]) -> dict[str, Any]:
     }
     values = {name: value for name, value in source.items() if value and name != "csrf_token"}
     # A form with no box ticked chooses none, but a request with no body leaves the defaults.
-    return values | {name: source.getlist(name) for name in many if source}
+    return _nested(values) | {name: source.getlist(name) for name in many if source}
+
+
+def _nested(values: dict[str, str]) -> dict[str, Any]:
+    """A form or a query writes {"labels": {"key": value}} as `labels.key=value`."""
+    tree: dict[str, Any] = {}
+    for name, value in sorted(values.items()):
+        *path, last = name.split(".", 2)
+        branch = tree
+        for part in path:
+            if not isinstance(branch := branch.setdefault(part, {}), dict):
+                abort(400, f"{part} is given both whole and in parts")
+        branch[last] = value
+    return tree
 
 
 def _unknown_keys() -> Literal["forbid", "ignore"]:
@@ -46,6 +82,8 @@ def _unknown_keys() -> Literal["forbid", "ignore"]:
 
 
 class Input(BaseModel):
+    """The fields of a request, checked."""
+
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, hide_input_in_errors=True)
 
     @classmethod
@@ -66,23 +104,18 @@ class Input(BaseModel):
 
 def describe(error: ValidationError) -> str:
     """What was wrong with each field, in one line."""
-    return "; ".join(
-        f"{' '.join(map(str, each['loc'][:1]))}: {each['msg'].lower()}" for each in error.errors()
-    )
+    return "; ".join(map(_problem, error.errors()))
+
+
+def _problem(error: ErrorDetails) -> str:
+    kind = error["type"]
+    words = _PROBLEMS.get(kind) or _PROBLEMS.get(kind.partition("_")[0], "is not valid")
+    field = ".".join(part for part in error["loc"] if isinstance(part, str))
+    return f"{field} {words.format_map(error.get('ctx', {}))}".strip()
 
 
 class Reasoned(Input):
     reason: Annotated[Prose, Field(min_length=1)]
-
-
-class Verdict(Input):
-    label: Literal["normal", "pneumonia", "covid19", "none"] | None
-    comment: Prose = ""
-
-    @property
-    def true_class(self) -> str | None:
-        """The label, or None to withdraw it."""
-        return None if self.label == "none" else self.label
 
 
 class Named(Input):

@@ -30,7 +30,7 @@ class LabelColumns:
 
     def __init__(self, findings: Sequence[Finding]) -> None:
         self._findings = findings
-        self._own = {each.key: Column(each.key, (each.title,)) for each in findings}
+        self._own = {f.key: Column(f.key, (f.title, f"label {f.key}")) for f in findings}
         self._keys = {fold(name): each.key for each in findings for name in (each.title, each.key)}
         # Beside these, a column named "finding" is more likely a model's answer than a label.
         same = tuple(self._own[key] for key in labels_of(CLASSES[0]) if key in self._own)

@@ -1,0 +1,1 @@
+"""What the Models page says of each version."""
