@@ -108,8 +108,9 @@ class Listing:
             return session.scalars(cases).one()
         day, (first, last) = _day_of(down_to), _days_of(self._wanted)
         counts = select(func.sum(CaseCount.cases)).where(*conditions(CaseCount, self._wanted))
-        later = session.scalar(counts.where(counts_between(max(first, day + 1), last)))
-        return int(later or 0) + session.scalars(cases.where(Case.day == day)).one()
+        runs = counts_between(max(first, day + 1), last)
+        later = sum(int(session.scalar(counts.where(run)) or 0) for run in runs)
+        return later + session.scalars(cases.where(Case.day == day)).one()
 
     def first(
         self, count: int, after: int | None = None, *, backwards: bool = False, fresh: bool = False

@@ -6,14 +6,14 @@ from datetime import datetime, timedelta
 from functools import lru_cache
 from itertools import pairwise
 from math import log, sqrt
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from cxr_admin_ui.monitoring import figures, samples
-from cxr_admin_ui.monitoring.figures import Proportion, Tally, last_days, last_received
+from cxr_admin_ui.monitoring.figures import Proportion, Tally
 from cxr_admin_ui.web.formats import duration
 from cxr_models.findings import Finding
 from cxr_node.status import Status
@@ -24,6 +24,8 @@ from cxr_node.store.tables import Case, now
 type Source = Literal["device", "caller"]
 
 RECENT_DAYS, BASELINE_DAYS = 7, 56
+#: Each as its number of days, and how long ago it ended.
+WINDOWS = (RECENT_DAYS, 0), (BASELINE_DAYS, RECENT_DAYS)
 FEWEST_CASES = 50
 _FEWEST_UNREAD = 3
 _MOST_WATCHED = 50
@@ -43,57 +45,37 @@ class Sign:
     text: str
 
 
-@dataclass(frozen=True)
-class Window:
-    """The chests of some days, as counts by device, version, status, decision and label."""
-
-    days: range
-    rows: list[Any]
-
-    @classmethod
-    def read(cls, session: Session, days: int, ago: int = 0) -> Window:
-        """So many days, up to `ago` days ago."""
-        c = CaseCount
-        groups = c.device, c.model_version, c.status, c.flagged, c.labelled_as
-        query = select(*groups, func.sum(c.cases)).group_by(*groups)
-        rows = session.execute(query.where(last_days(days, ago), c.status != Status.IGNORED))
-        return cls(figures.days(days, ago), [(*row[:-1], int(row[-1])) for row in rows])
-
-    def tally(self, device: str | None, version: str | None = None) -> Tally:
-        """None stands for all."""
-        return Tally.of(
-            r[2:] for r in self.rows if device in (None, r[0]) and version in (None, r[1])
-        )
-
-
 def signs(db: Database, version: str, findings: tuple[Finding, ...]) -> list[Sign]:
     """Everything that is amiss, given the active version and its findings."""
+    by, chests = [CaseCount.device, CaseCount.model_version], CaseCount.status != Status.IGNORED
     with db.read() as session:
-        recent = Window.read(session, RECENT_DAYS)
-        baseline = Window.read(session, BASELINE_DAYS, ago=RECENT_DAYS)
-        senders = last_received(session, CaseCount.caller)
-        last = _last_chests(session)
-    # Just after a promotion only the version before has both windows, so that one is compared.
-    versions = [version, *sorted({row[1] for row in recent.rows} - {version, ""})]
-
-    def shifts(device: str | None) -> Iterator[Sign]:
-        texts = list(_share_shifts(recent.tally(device), baseline.tally(device)))
-        for each in versions:
-            sides = tuple((w.days, w.tally(device, each).flagged.of) for w in (recent, baseline))
-            if all(count >= FEWEST_CASES for _, count in sides):
-                texts = [*_score_shifts(db, each, device, findings, sides), *texts]
-                break
-        return (Sign("drift", "device", device, text) for text in texts)
-
+        windows = [figures.tallies(session, by, figures.last_days(*w), chests) for w in WINDOWS]
+        senders, last = figures.last_received(session, CaseCount.caller), _last_chests(session)
     found = list(_silences(db, "caller", senders))
     # A device that is quiet because its sender is needs no alert of its own.
     quiet = {sign.name for sign in found}
-    devices = {device: at for device, (at, caller) in last.items() if caller not in quiet}
-    found += _silences(db, "device", devices)
-    week = {device: recent.tally(device) for device in {row[0] for row in recent.rows}}
+    found += _silences(
+        db, "device", {n: at for n, (at, caller) in last.items() if caller not in quiet}
+    )
+
+    def shifts(device: str | None) -> Iterator[Sign]:
+        recent, baseline = (
+            figures.summed({key: t for key, t in each.items() if device in (None, key[0])}, 1)
+            for each in windows
+        )
+        texts = list(_share_shifts(*(sum(w.values(), Tally.of()) for w in (recent, baseline))))
+        # Just after a promotion only the version before has both windows, so that one is compared.
+        for each in (version, *sorted(recent)):
+            counts = recent[each].flagged.of, baseline[each].flagged.of
+            if min(counts) >= FEWEST_CASES:
+                texts += _score_shifts(db, each, device, findings, counts, figures.today())
+                break
+        return (Sign("drift", "device", device, text) for text in texts)
+
+    week = figures.summed(windows[0], 0)
     for device in sorted(week, key=lambda each: (-week[each].received, each))[:_MOST_WATCHED]:
-        if (chests := week[device].failed.of) >= _FEWEST_UNREAD and not week[device].flagged.of:
-            text = f"All {chests:,} of the last {RECENT_DAYS} days failed or were declined."
+        if (count := week[device].failed.of) >= _FEWEST_UNREAD and not week[device].flagged.of:
+            text = f"All {count:,} chests of the last {RECENT_DAYS} days failed or were declined."
             found.append(Sign("unread", "device", device, text))
         else:
             found += shifts(device)
@@ -146,16 +128,20 @@ def _share_shifts(after: Tally, before: Tally) -> Iterator[str]:
             yield f"{text}: {new.share:.0%} this week, {old.share:.0%} before."
 
 
-@lru_cache(maxsize=4 * _MOST_WATCHED)  # The counts are in the key, so a new case renews it.
+@lru_cache(maxsize=4 * _MOST_WATCHED)  # A new case or a new day changes the arguments.
 def _score_shifts(
     db: Database,
     version: str,
     device: str | None,
     findings: tuple[Finding, ...],
-    sides: tuple[tuple[range, int], ...],
+    counts: tuple[int, int],
+    _today: int,
 ) -> tuple[str, ...]:
     parents = [each for each in findings if not each.parent]  # Their scores include their kinds'.
-    chosen = (samples.spread(version, device, days, _SCORES_COMPARED / n) for days, n in sides)
+    chosen = (
+        samples.spread(version, device, figures.days(*window), _SCORES_COMPARED / count)
+        for window, count in zip(WINDOWS, counts, strict=True)
+    )
     with db.read() as session:
         after, before = (samples.Sample.read(session, i, parents).decide(parents) for i in chosen)
     return tuple(

@@ -1,13 +1,13 @@
 """Counts and shares of cases, from the running counts."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Any
 
 import numpy as np
-from sqlalchemy import ColumnElement, case, func, select
+from sqlalchemy import ColumnElement, case, func, or_, select
 from sqlalchemy.orm import Session
 
 from cxr_admin_ui.cases.case_list import FAILURES, Condition
@@ -34,7 +34,7 @@ def days(count: int, ago: int = 0) -> range:
 def last_days(count: int, ago: int = 0) -> Condition:
     """The counts of those days. A backfilled study is no day's work."""
     window = days(count, ago)
-    return counts_between(window[0], window[-1]) & ~CaseCount.backfilled
+    return or_(*counts_between(window[0], window[-1])) & ~CaseCount.backfilled
 
 
 @dataclass(frozen=True)
@@ -103,33 +103,49 @@ class Tally:
         )
 
 
-def tallies(session: Session, by: Any, *where: Condition) -> defaultdict[Any, Tally]:
-    """A tally for each value of a column of the counts. Any other value has an empty one."""
-    groups = by, CaseCount.status, CaseCount.flagged, CaseCount.labelled_as
+def tallies(session: Session, by: Sequence[Any], *where: Condition) -> defaultdict[Any, Tally]:
+    """A tally for each tuple of values in these columns of the counts. Any other's is empty."""
+    groups = *by, CaseCount.status, CaseCount.flagged, CaseCount.labelled_as
+    query = select(*groups, func.sum(CaseCount.cases)).where(*where).group_by(*groups)
     counts = defaultdict(list)
-    for value, status, flagged, labelled_as, count in session.execute(
-        select(*groups, func.sum(CaseCount.cases)).where(*where).group_by(*groups)
-    ):
-        counts[value].append((status, flagged, labelled_as, int(count)))
-    return defaultdict(Tally.of, {value: Tally.of(each) for value, each in counts.items()})
+    for *values, status, flagged, labelled_as, count in session.connection().execute(query):
+        counts[*values,].append((status, flagged, labelled_as, int(count)))
+    return defaultdict(Tally.of, {values: Tally.of(each) for values, each in counts.items()})
+
+
+def summed(by_several: Mapping[tuple[Any, ...], Tally], place: int) -> defaultdict[Any, Tally]:
+    """Tallies by just one of the columns that these are by."""
+    sums = defaultdict[Any, Tally](Tally.of)
+    for values, each in by_several.items():
+        sums[values[place]] += each
+    return sums
 
 
 def tally(session: Session, days: int, *where: Condition, ago: int = 0) -> Tally:
     """Of the live cases of the last days, today included."""
-    return tallies(session, CaseCount.backfilled, last_days(days, ago), *where)[False]
+    return tallies(session, (), last_days(days, ago), *where)[()]
 
 
 def by_version(session: Session) -> defaultdict[str, Tally]:
     """Of all the cases that each model version has read."""
-    return tallies(session, CaseCount.model_version, CaseCount.span == Span.EVER)
+    return summed(tallies(session, [CaseCount.model_version], CaseCount.span == Span.EVER), 0)
 
 
 def over_time(session: Session, count: int, span: Span, *where: Condition) -> dict[date, Tally]:
     """Of the live cases of the last days or weeks, by the first day of each."""
     starts = period_starts(count, span)
-    periods = CaseCount.span == span, CaseCount.day >= starts[0], ~CaseCount.backfilled
-    found = tallies(session, CaseCount.day, *periods, *where)
+    found = summed(tallies(session, [CaseCount.day], last_periods(count, span), *where), 0)
     return {date.fromordinal(day): found[day] for day in starts}
+
+
+def last_periods(count: int, span: Span) -> Condition:
+    """The counts of the live cases of the last days or weeks."""
+    starts = period_starts(count, span)
+    return (
+        (CaseCount.span == span)
+        & CaseCount.day.between(starts[0], starts[-1])
+        & ~CaseCount.backfilled
+    )
 
 
 def period_starts(count: int, span: Span) -> range:

@@ -8,7 +8,6 @@ import numpy as np
 from flask import Blueprint, render_template
 from sqlalchemy.orm import Session
 
-from cxr_admin_ui.cases.case_list import Condition
 from cxr_admin_ui.monitoring import charts, drift, figures, samples
 from cxr_admin_ui.monitoring.figures import Tally
 from cxr_admin_ui.monitoring.node_status import findings_in_force, image_alerts
@@ -42,7 +41,7 @@ def index() -> str:
     scope, policy = Scope.read(), policy_in_force()
     count, span = _PERIODS[scope.period]
     first_day = figures.period_starts(count, span)[0]
-    in_period = figures.last_days(figures.today() - first_day + 1)
+    in_period = figures.last_periods(count, span)
     of_device = [CaseCount.device == scope.device] if scope.device else []
     findings, alerts = findings_in_force(policy), image_alerts(policy)
     drawn = next((each for each in findings if each.key == scope.finding), None)
@@ -52,7 +51,8 @@ def index() -> str:
     labelled = labelled.filter_by(device=scope.device) if scope.device else labelled
     with site.db.read() as session:
         periods = figures.over_time(session, count, span, *of_device)
-        devices = [row for row in _rows(session, CaseCount.device, in_period) if row[1].declined.of]
+        sources = figures.tallies(session, [CaseCount.device, CaseCount.caller], in_period)
+        devices = _rows(session, CaseCount.device, figures.summed(sources, 0))
         return render_template(
             "monitoring.html",
             scope=scope,
@@ -70,15 +70,17 @@ def index() -> str:
             sample_size=samples.SAMPLE_SIZE,
             drawn=drawn,
             scores=drawn and _score_chart(session, policy.model_version, scope, findings, drawn),
-            devices=devices,
-            senders=_rows(session, CaseCount.caller, in_period),
+            devices=[row for row in devices if row[1].declined.of],
+            senders=_rows(session, CaseCount.caller, figures.summed(sources, 1)),
             drift=drift,
         )
 
 
-def _rows(session: Session, by: Any, in_period: Condition) -> list[tuple[str, Tally, datetime]]:
+def _rows(
+    session: Session, by: Any, tallies: dict[str, Tally]
+) -> list[tuple[str, Tally, datetime]]:
     """The name, tally and last receipt of the busiest devices or senders."""
-    tallies, last = figures.tallies(session, by, in_period), figures.last_received(session, by)
+    last = figures.last_received(session, by)
     busiest = sorted(tallies, key=lambda name: (-tallies[name].received, name))[:_MOST_ROWS]
     return [(name, tallies[name], last[name]) for name in busiest]
 
@@ -98,7 +100,7 @@ def _score_chart(
         scores = Sample.read(session, ids, findings).decide(findings)[drawn.key].shown_scores
         return np.asarray(np.histogram(scores, _BINS, (0, 1))[0] / max(len(scores), 1))
 
-    recent, earlier = shares(drift.RECENT_DAYS, 0), shares(drift.BASELINE_DAYS, drift.RECENT_DAYS)
+    recent, earlier = (shares(*window) for window in drift.WINDOWS)
     legend = {"main": f"Last {drift.RECENT_DAYS} days", "ink": f"The {drift.BASELINE_DAYS} before"}
     chart = charts.Chart(max(recent.max(), earlier.max()), "share", legend=legend)
     chart.label_shares()

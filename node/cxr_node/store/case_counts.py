@@ -7,11 +7,11 @@ in step with every write, in its own transaction.
 from datetime import date, datetime
 from enum import IntEnum
 
-from sqlalchemy import ColumnElement, Index, and_, func, literal_column, or_
+from sqlalchemy import ColumnElement, Index, and_, func, literal_column
 from sqlalchemy.orm import Mapped, mapped_column
 
 from cxr_node.status import Status
-from cxr_node.store.tables import Case, Table
+from cxr_node.store.tables import Case, Label, Table
 
 #: Written out, since a planner uses a partial index only for the very same condition.
 HAS_LABEL = Case.labelled_as != literal_column("''")
@@ -31,6 +31,7 @@ Index(
 )
 Index("ix_cases_lower_patient_id", func.lower(Case.patient_id))
 Index("ix_cases_lower_accession", func.lower(Case.accession))
+Index("ix_labels_finding_presence", Label.finding, Label.presence)
 for _name in SEARCH_NAMES:
     Index(
         f"ix_cases_{_name.key}",
@@ -70,19 +71,18 @@ class CaseCount(Table):
     last_at: Mapped[datetime]  # The latest receipt.
 
 
-def counts_between(first_day: int, last_day: int) -> ColumnElement[bool]:
-    """The fewest rows that count each case of these days once. Both days are included."""
+def counts_between(first_day: int, last_day: int) -> list[ColumnElement[bool]]:
+    """Runs of rows that together count each case of these days once. Both days are included."""
     start, stop = first_day, last_day + 1
     if start <= 1 and stop > date.max.toordinal():
-        return CaseCount.span == Span.EVER
+        return [CaseCount.span == Span.EVER]
     first_monday, last_monday = start + (1 - start) % 7, stop - (stop - 1) % 7
     ranges = [(Span.DAY, start, stop)]
     if first_monday < last_monday:
         weeks = Span.WEEK, first_monday, last_monday
         ranges = [(Span.DAY, start, first_monday), weeks, (Span.DAY, last_monday, stop)]
-    return or_(
-        *(
-            and_(CaseCount.span == span, CaseCount.day >= low, CaseCount.day < high)
-            for span, low, high in ranges
-        )
-    )
+    return [
+        and_(CaseCount.span == span, CaseCount.day >= low, CaseCount.day < high)
+        for span, low, high in ranges
+        if low < high
+    ]

@@ -98,6 +98,7 @@ def _create_indexes() -> None:
         create(name, name + by_bytes, f"WHERE {name} IS NOT NULL")
     for name in ("patient_id", "accession"):
         create(f"lower_{name}", f"lower({name})")
+    op.create_index("ix_labels_finding_presence", "labels", ["finding", "presence"])
 
 
 def _create_triggers() -> None:
