@@ -6,7 +6,18 @@ from typing import Annotated
 
 import typer
 
-from cxr_cli import analyse, audit, backfill, models, run, trainer, training, users, validation
+from cxr_cli import (
+    analyse,
+    audit,
+    backfill,
+    labels,
+    models,
+    run,
+    trainer,
+    training,
+    users,
+    validation,
+)
 from cxr_cli.memory import reuse_large_buffers
 from cxr_node.faults import SetupError, Unavailable
 
@@ -33,6 +44,7 @@ for command in (
 ):
     app.command()(command)
 app.add_typer(models.app, name="models")
+app.add_typer(labels.app, name="labels")
 app.add_typer(users.app, name="users")
 app.add_typer(audit.app, name="audit")
 
