@@ -11,18 +11,33 @@ import psycopg
 from prometheus_client import generate_latest
 from sqlalchemy import Text, case, cast, event, insert, literal, select, text
 
+from cxr_admin_ui.monitoring import samples
+from cxr_models.findings import Threshold
 from cxr_node.store import policies, retention
-from cxr_node.store.tables import AuditEntry, Case, Delivery, HeatMaps, Result, UtcDateTime, now
+from cxr_node.store.tables import (
+    AuditEntry,
+    Case,
+    Delivery,
+    HeatMaps,
+    Result,
+    Score,
+    UtcDateTime,
+    now,
+)
 from cxr_worker.monitoring import health
 from cxr_worker.monitoring.metrics import NodeCollector
 from cxr_worker.service import receiving, working
+from cxr_worker.versions.registry import Registry
+from tests.support.node import Site
 from tests.support.pacs import send
 from tests.support.processes import wait_until
 from tests.support.radiographs import radiograph
 from tests.support.receivers import Ris
+from tests.ui.client import Web
 
 STORED = int(os.environ.get("STORED_CASES", 20_000))
-GROWING = (Case, HeatMaps, Result, Delivery, AuditEntry)
+OLD = 5000  # Reading one case takes several steps, so no page can have read them all.
+GROWING = (Case, Score, HeatMaps, Result, Delivery, AuditEntry)
 
 
 def store_copies(store):
@@ -45,6 +60,8 @@ def store_copies(store):
         if not store.db.is_sqlite:
             session.connection().connection.driver_connection.deadline = None
             session.execute(text("SET LOCAL statement_timeout=0"))
+            # Counting the copies one by one would rewrite one row as often in one transaction.
+            session.execute(text("SET LOCAL session_replication_role=replica"))
         for table in (each.__table__ for each in GROWING):
             first = select(table).limit(1).subquery()
             values = [changed.get(column.name, column) for column in first.c]
@@ -67,6 +84,8 @@ def sqlite_steps(site):
         connection.set_progress_handler(count, 1)
 
     yield cost
+    event.remove(site.store.db.engine, "checkout", watch)
+    site.store.db.engine.dispose()
 
 
 @contextmanager
@@ -91,7 +110,8 @@ def postgresql_rows(site):
 def test_no_query_of_a_study_or_a_scrape_reads_the_stored_cases(stored_site, pacs):
     site, store = stored_site, stored_site.store
     with store.db.write() as session:
-        policies.change(session, "someone", "changed", "a test", flag_threshold=0.0)
+        flag_all = dict.fromkeys(policies.current(session).thresholds, Threshold.at(0))
+        policies.change(session, "someone", "changed", "a test", thresholds=flag_all)
 
     def one_study():
         image = radiograph()
@@ -112,3 +132,34 @@ def test_no_query_of_a_study_or_a_scrape_reads_the_stored_cases(stored_site, pac
         assert len(ris.received) == 2
     print(f"{sum(cost.values())} with {STORED} cases stored")
     assert 0 < sum(cost.values()) < STORED / 2, cost
+
+
+def test_no_page_reads_the_cases_of_earlier_days(tmp_path, monkeypatch):
+    monkeypatch.setattr(samples, "SAMPLE_SIZE", 2)
+    web = Web(site := Site(tmp_path))
+    Registry(site.settings, site.store).initialise()
+    web.add_cases(
+        [{"score": 0.9, "label": "normal", "patient_name": "Doe^Jane"}, {"score": 0.9}] * 4
+    )
+    program, last_year = web.program(), f"{now() - timedelta(365):%Y-%m-%d}"
+    filters = ("", "outcome=failed", "reviewed=agreed", "search=doe", f"since={last_year}")
+    paths = ["/", "/monitoring?period=year", "/thresholds", "/cases/1"]
+    paths += [f"/cases?{each}" for each in filters]
+
+    def steps():
+        with sqlite_steps(site) as cost:
+            assert {program.get(path).status_code for path in paths} == {200}
+        return cost["steps"]
+
+    before = steps()
+    old = {"caller": "PACS", "sop_class_uid": "", "sop_instance_uid": "", "status": "analysed"}
+    old |= {"flagged": False, "model_version": web.policy.model_version}
+    with site.store.db.write() as session:
+        session.execute(
+            insert(Case),
+            [
+                old | {"content_hash": str(n), "received_at": now() - timedelta(100 + n % 10)}
+                for n in range(OLD)
+            ],
+        )
+    assert steps() - before < OLD

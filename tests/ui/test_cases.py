@@ -164,7 +164,7 @@ def test_a_review_goes_on_to_the_next_unreviewed_case_of_its_list(web):
     web.add_cases([{"score": 0.9}, {"score": 0.9, "label": "normal"}, {}, {"score": 0.9}])
     reviewer = web.user("reviewer")
     page = reviewer.submit("/cases/4/review?outcome=flagged", label="covid19", comment="Both bases")
-    assert page.request.full_path == "/cases/1?outcome=flagged"
+    assert page.request.full_path == "/cases/1?came_from=4&outcome=flagged"
     page = reviewer.submit("/cases/1/review?outcome=flagged", label="normal")
     assert "Nothing in this list is left to review" in words(page)
     assert labels(web) == ["normal", "normal", None, "covid19"]

@@ -11,6 +11,7 @@ from sqlalchemy import insert
 from cxr_node.status import Status
 from cxr_node.store.tables import Case, Job, Label, Score, now
 from tests.ui import findings
+from tests.ui.browser import browsing
 from tests.ui.client import words
 
 
@@ -58,7 +59,7 @@ def alerts(web):
     [
         (lambda case, n: case, None),
         (lambda case, n: case | {"score": case["score"] ** 0.3, "label": None}, "scores have"),
-        (lambda case, n: case | {"score": 0.9, "model_version": "another"}, None),
+        (lambda case, n: case | {"score": 0.9, "model_version": "another", "label": None}, None),
         (lambda case, n: case | {"score": 0.9, "backfilled": n < 690, "label": None}, None),
         (lambda case, n: case if n % 4 else case | {"status": Status.DECLINED}, "More images"),
         (lambda case, n: case if n % 50 else case | {"status": Status.DECLINED}, None),
@@ -118,7 +119,8 @@ def test_each_finding_is_watched_and_counted(web, monkeypatch):
     findings.add_cases(web.site.store, before + lately)
     page = words(web.user("viewer").get("/monitoring?finding=effusion"))
     assert alerts(web) == [
-        "Drift on Room 1: Pleural effusion scores have shifted: median 80.0% this week, 4.0% before."
+        "Drift on Room 1: Pleural effusion scores have shifted: "
+        "median 80.0% this week, 4.0% before."
     ]
     assert re.search(r"Pleural effusion 50 50.0% 0 \S 50 100.0%", page)
     assert "100.0% scored 80% to 85%" in page
@@ -167,3 +169,29 @@ def test_each_of_todays_figures_opens_a_list_of_just_those_cases(web):
     links = re.findall(r'href="(/cases\?[^"]*since=[^"]*until[^"]*)"', overview.text)
     lengths = [viewer.get(html.unescape(link)).text.count('id="case-') for link in links]
     assert lengths == [7, 2, 2, 1, 1, 1, 1, 1]
+
+
+def test_the_list_fits_a_tablet_and_the_overview_a_phone(web, monkeypatch):
+    findings.use_four_findings(web.site.store, monkeypatch)
+    scores = dict.fromkeys(("pneumonia", "covid19", "effusion", "cardiomegaly"), 0.95)
+    findings.add_cases(
+        web.site.store, [{"scores": scores, "patient_name": "Featherstone^Wilhelmina"}]
+    )
+    viewer = web.user("viewer")
+
+    def answer(route):
+        response = viewer.get(route.request.url.removeprefix("http://127.0.0.1"))
+        route.fulfill(body=response.data, content_type=response.content_type)
+        response.close()
+
+    with browsing() as page:
+        page.route("**/*", answer)
+        for path, width in (("/cases", 768), ("/monitoring", 768), ("/", 375)):
+            page.set_viewport_size({"width": width, "height": 800})
+            page.goto(f"http://127.0.0.1{path}")
+            widths = "each => each.map(box => box.scrollWidth - box.clientWidth)"
+            assert not any(page.locator("html, .card").evaluate_all(widths)), path
+        assert (
+            page.get_by_role("link", name="Featherstone").locator("..").bounding_box()["width"]
+            > 100
+        )
