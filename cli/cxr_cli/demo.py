@@ -34,8 +34,8 @@ _PATIENCE_SECONDS = 120
 _UNATTENDED_SECONDS = 60
 _DATA = "demo-node"
 _ABOUT_THE_SAMPLE = """\
-The sample is a public test image with round masses in its lungs, and comes with no diagnosis.
-The networks respond to them as to any dense lung: they cannot tell a mass from an infection."""
+The sample is a public test image with round masses in its lungs, and no known infection.
+A flag on it shows that the lungs are dense: the networks cannot tell a mass from an infection."""
 _CONFIG = """\
 data_dir = "{data}"
 
