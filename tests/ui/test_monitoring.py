@@ -191,6 +191,7 @@ def test_the_list_fits_a_tablet_and_the_overview_a_phone(web, monkeypatch):
             page.goto(f"http://127.0.0.1{path}")
             widths = "each => each.map(box => box.scrollWidth - box.clientWidth)"
             assert not any(page.locator("html, .card").evaluate_all(widths)), path
+        assert page.locator(".alerts span").first.bounding_box()["width"] > 200
         assert (
             page.get_by_role("link", name="Featherstone").locator("..").bounding_box()["width"]
             > 100
