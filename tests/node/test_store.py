@@ -13,6 +13,7 @@ from sqlalchemy import delete, text, update
 from sqlalchemy.exc import DatabaseError
 
 import cxr_node.store.admin_tables
+import cxr_node.store.case_counts
 import cxr_node.store.refusals  # noqa: F401
 from cxr_node.dicom.encoding import file_start
 from cxr_node.faults import SetupError, Unavailable
