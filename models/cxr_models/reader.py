@@ -87,7 +87,9 @@ class Reader:
     def _run(self, picture: Picture, field: LungField) -> Mapping[str, Outputs]:
         networks = self.version.manifest.networks
         views = {
-            view: picture / np.float32(255) if view is View.PICTURE else view_of(view, field)
+            view: np.divide(picture, 255, dtype=np.float32)
+            if view is View.PICTURE
+            else view_of(view, field)
             for view in {network.input.view for network in networks.values()}
         }
         outputs = self._networks.run(

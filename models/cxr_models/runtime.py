@@ -109,6 +109,7 @@ class LocalNetworks:
         self._pool = ThreadPoolExecutor(_CORES, "inference", _give_way)
 
     def run(self, inputs: Mapping[str, Floats]) -> Mapping[str, Outputs]:
+        """Run each named network on its input, side by side."""
         order = sorted(inputs, key=lambda name: _SLOWEST_FIRST.get(name, 0))
         running = {name: self._pool.submit(self._graphs[name], inputs[name]) for name in order}
         return {name: running[name].result() for name in inputs}

@@ -37,10 +37,12 @@ def convolution(inputs: int, outputs: int, kernel: int, stride: int, groups: int
 def conv_norm(
     inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1
 ) -> nn.Sequential:
+    """A convolution and its batch normalisation."""
     return nn.Sequential(
         convolution(inputs, outputs, kernel, stride, groups), nn.BatchNorm2d(outputs)
     )
 
 
 def conv_norm_relu(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequential:
+    """`conv_norm`, then a ReLU."""
     return conv_norm(inputs, outputs, kernel, stride).append(nn.ReLU(inplace=True))

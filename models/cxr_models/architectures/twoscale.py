@@ -20,6 +20,7 @@ CONVOLUTIONS = (
 
 
 def alexnet() -> nn.Sequential:
+    """AlexNet's five convolutions, on one channel."""
     layers = nn.Sequential()
     inputs = 1
     for outputs, kernel, stride, padding, pooled in CONVOLUTIONS:

@@ -46,6 +46,7 @@ def warp(image: Floats, affine: Floats, side: int, fill: float | None = None) ->
 
 
 def smooth_noise(rng: Generator, cells: int, side: int) -> Floats:
+    """Gaussian noise that varies over `cells` cells a side."""
     coarse = rng.standard_normal((cells, cells), np.float32)
     return np.asarray(cv2.resize(coarse, (side, side), interpolation=cv2.INTER_CUBIC), np.float32)
 

@@ -36,7 +36,8 @@ def fit_manifest(
     for finding in labelled.values():
         draft = _calibrated(draft, outputs, val, finding)
     scores, by_network = score(draft, outputs)
-    fitted, metrics, expected = [], {}, dict(draft.expected_scores)
+    fitted, expected = [], dict(draft.expected_scores)
+    metrics: dict[str, float] = {}
     for finding in draft.findings:
         if (key := finding.key) in labelled:
             labels = labels_for(finding, val)

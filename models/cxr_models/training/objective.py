@@ -85,7 +85,7 @@ class Objective(nn.Module):
         with torch.no_grad():
             slopes = self.model.slopes(last_map.mean((2, 3)))
         activation = (slopes @ last_map.flatten(2)) / _PLACE_TEMPERATURE
-        places = functional.adaptive_avg_pool2d(batch.places, last_map.shape[2:]).flatten(2)
+        places = functional.adaptive_avg_pool2d(batch.places, last_map.shape[2]).flatten(2)
         places = places / places.sum(2, keepdim=True).clamp(min=1e-3)
         return -(places * activation.log_softmax(2)).sum(2) @ self.weights
 

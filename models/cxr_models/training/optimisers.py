@@ -40,6 +40,7 @@ class Optimisers:
         self._rates = [g["lr"] for optimiser in self._all for g in optimiser.param_groups]
 
     def step(self, rate_factor: float) -> None:
+        """Update the weights at this share of the plan's rate, and clear the gradients."""
         if self._clip:
             nn.utils.clip_grad_norm_(self._module.parameters(), 2.0, foreach=True)
         for kernel, matrix in self._views:
@@ -53,9 +54,11 @@ class Optimisers:
         self._module.zero_grad()
 
     def state(self) -> list[dict[str, Any]]:
+        """What a checkpoint keeps."""
         return [optimiser.state_dict() for optimiser in self._all]
 
     def load(self, states: list[dict[str, Any]]) -> None:
+        """Resume from `state`."""
         for optimiser, state in zip(self._all, states, strict=True):
             optimiser.load_state_dict(state)
 

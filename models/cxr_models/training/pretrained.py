@@ -12,6 +12,7 @@ from cxr_models.training.options import TrainingError
 
 
 def download(repository: str) -> dict[str, Tensor]:
+    """A repository's weights, by name."""
     constants.HF_HUB_DISABLE_TELEMETRY = True
     try:
         return load_file(hf_hub_download(repository, "model.safetensors"))
@@ -23,12 +24,14 @@ def download(repository: str) -> dict[str, Tensor]:
 
 
 def start_resnet18(trunk: ResNet18) -> None:
+    """Load ImageNet's weights, with the colour channels summed."""
     weights = download("timm/resnet18.tv_in1k")
     weights["conv1.weight"] = weights["conv1.weight"].sum(1, keepdim=True)
     trunk.load_state_dict(weights, strict=False)  # it has no classifier, and may lack stages
 
 
 def start_dinov2(trunk: vit.VisionTransformer) -> None:
+    """Load DINOv2's weights, with its positions resampled to our grid."""
     weights = download("timm/vit_small_patch14_dinov2.lvd142m")
     places = weights["pos_embed"]
     grid = places[:, 1:].mT.reshape(1, -1, 37, 37)

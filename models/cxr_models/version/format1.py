@@ -23,6 +23,7 @@ class Calibration(Record):
     bias: tuple[float, float] = (0, 0)
 
     def of(self, index: int) -> current.Calibration:
+        """One of the two, as format 2 holds it."""
         return current.Calibration(scale=self.scale[index], bias=self.bias[index])
 
 

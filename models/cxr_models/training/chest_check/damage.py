@@ -1,8 +1,11 @@
 """What becomes of a chest on its way: collimation, which is harmless, and damage, which is not."""
 
+from typing import Any
+
 import cv2
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 
 from cxr_models.arrays import Floats
 from cxr_models.preprocessing import blur, resize
@@ -41,6 +44,7 @@ def shuttered(grey: Floats, lungs: Floats, rng: Generator) -> Floats:
 def damaged(grey: Floats, rng: Generator) -> tuple[Floats, Floats]:
     """A square image with a part blank or corrupt, and a map of that part."""
     lost = _lost_part(len(grey), rng)
+    filling: NDArray[Any]
     match rng.choice(6, p=[0.3, 0.2, 0.2, 0.1, 0.12, 0.08]):
         case 0:
             filling = np.zeros_like(grey)
@@ -51,7 +55,7 @@ def damaged(grey: Floats, rng: Generator) -> tuple[Floats, Floats]:
         case 3:  # Noise, which shrinking has mostly averaged out.
             filling = rng.uniform(0.2, 0.8) + rng.normal(0, rng.uniform(0.02, 0.3), grey.shape)
         case 4:  # A predictive decoder that has lost its way draws streaks.
-            streaks = np.tile(grey[max(0, lost.any(1).argmax() - 1)], (len(grey), 1))
+            streaks = np.tile(grey[max(0, int(lost.any(1).argmax()) - 1)], (len(grey), 1))
             drift = np.linspace(0, rng.normal(0, 2) * rng.integers(2), len(grey))[:, None]
             filling = (streaks + drift) % 1
         case _:  # Blocks of which only the mean is left.
@@ -76,7 +80,9 @@ def _lost_part(side: int, rng: Generator) -> Floats:
             return lost[:, :: rng.choice([-1, 1])]
         case _:
             tiles = rng.random((rng.integers(2, 9),) * 2) < rng.uniform(0.2, 0.6)
-            lost[:] = cv2.resize(np.float32(tiles), lost.shape, interpolation=cv2.INTER_NEAREST)
+            lost[:] = cv2.resize(
+                tiles.astype(np.float32), lost.shape, interpolation=cv2.INTER_NEAREST
+            )
     return np.rot90(lost, int(rng.integers(4)))
 
 
