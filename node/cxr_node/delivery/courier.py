@@ -122,7 +122,7 @@ class Courier:
         delay = backoff(delivery.attempts, _LONGEST_RETRY_IF_REJECTED_SECONDS)
         self._failed(delivery, integrity.DAMAGED_RESULT, delay)
         with self._store.db.write(durable=False) as session:
-            outbox.request_rebuild(session, delivery.case_id)
+            outbox.request_rebuild(session, delivery)
 
     def _parcel(self, result: Result) -> Parcel:
         content = result.message or self._store.spool.path(result.file or "")

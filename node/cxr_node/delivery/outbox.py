@@ -77,13 +77,15 @@ def unsent_results(session: Session, case_id: int) -> list[Result]:
     return list(session.scalars(select(Result).where(Result.id.in_(due))))
 
 
-def request_rebuild(session: Session, case_id: int) -> None:
+def request_rebuild(session: Session, delivery: Delivery) -> None:
     """Queue the rebuilding of a case's damaged results. If it has a job, the next retry asks."""
-    case = session.get_one(Case, case_id, with_for_update=True)
-    if case.image and not session.scalar(select(Job.id).filter_by(case_id=case_id)):
+    case = session.get_one(Case, delivery.case_id, with_for_update=True)
+    if session.scalar(select(Delivery.result_id).filter_by(id=delivery.id)) != delivery.result_id:
+        return  # It has been rebuilt since this attempt began.
+    if case.image and not session.scalar(select(Job.id).filter_by(case_id=case.id)):
         priority = Priority.FLAGGED if case.flagged else Priority.ROUTINE
         served = routing.live_callers(case)
-        session.add(Job(case_id=case_id, served=served, rebuild=True, priority=priority))
+        session.add(Job(case_id=case.id, served=served, rebuild=True, priority=priority))
 
 
 def replace_result(session: Session, damaged: Result, rebuilt: Result) -> None:
