@@ -73,4 +73,6 @@ def _as_comprehensive(data: bytes, report: Result, instance: str) -> bytes:
     old = {"SOPClassUID": report.sop_class_uid, "SOPInstanceUID": report.sop_instance_uid}
     new = {"SOPClassUID": ComprehensiveSRStorage, "SOPInstanceUID": instance}
     start = encoding.file_start(ComprehensiveSRStorage, instance, ExplicitVRLittleEndian)
-    return start + content.replace(*map(encoding.encode_attributes, (old, new)), 1)
+    return start + content.replace(
+        encoding.encode_attributes(old), encoding.encode_attributes(new), 1
+    )

@@ -46,10 +46,10 @@ class Connection:
     Its own reader takes 4 KB at a time, of whatever length a peer claims, for however long.
     """
 
-    def __init__(self, association: Association) -> None:
+    def __init__(self, association: Any) -> None:
         self.fault: str | None = None
         self.calling_title = ""
-        self._association: Any = association
+        self._association = association
         self._dul = dul = self._association.dul
         self._socket: socket.socket = dul.socket.socket
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -21,6 +21,7 @@ from pydicom.filewriter import write_data_element
 from pydicom.sr.coding import Code as Concept
 
 from cxr_node.dicom import encoding
+from cxr_node.dicom.elements import UNDEFINED_LENGTH
 from cxr_node.dicom.encoding import Value
 from cxr_node.results.codes import PRIVATE_SCHEME, Code
 
@@ -162,7 +163,7 @@ def _item_parts(item: Dataset, blanks: Blanks) -> Iterator[_Part]:
 def _parts(element: DataElement, blanks: Blanks) -> Iterator[_Part]:
     if element.VR == "SQ":
         # Of undefined length, so that nothing around a blank depends on what fills it.
-        yield encoding.element_start(element.tag, "SQ", encoding.UNDEFINED_LENGTH)
+        yield encoding.element_start(element.tag, "SQ", UNDEFINED_LENGTH)
         for item in element.value:
             yield from _item_parts(item, blanks)
         yield encoding.SEQUENCE_END
