@@ -7,6 +7,7 @@ import psutil
 from cxr_admin_ui.web import formats
 from cxr_models.training.options import MODEL_NAMES
 from cxr_node.status import Status
+from cxr_node.store import integrity
 from cxr_node.store.admin_tables import JobState, ModelJob, ModelJobEvent
 from cxr_node.store.tables import ValidationRecord
 from cxr_worker.jobs.runner import run_next
@@ -14,6 +15,7 @@ from cxr_worker.versions import datasets, retraining
 from tests.support.cases import add_case
 from tests.support.cohort import write_cohort
 from tests.support.processes import wait_until
+from tests.support.radiographs import file_bytes, radiograph
 from tests.ui.browser import with_its_jobs
 from tests.ui.client import Web, words
 
@@ -100,15 +102,22 @@ def test_the_api_trains_every_model_by_default_but_a_form_needs_one_ticked(web):
     assert web.program().post("/api/jobs/training").json["request"]["models"] == list(MODEL_NAMES)
 
 
+def add_labelled_image(store, **fields):
+    content = file_bytes(radiograph())
+    after_meta = content[144 + int.from_bytes(content[140:144], "little") :]  # PS3.10 7.1
+    stored = {"content": content, "content_hash": integrity.hash_of(after_meta)}
+    add_case(store, labels={"pneumonia": "absent"}, **stored, **fields)
+
+
 def test_only_labelled_cases_that_can_be_read_are_used(web):
     store = web.site.store
     for status in (Status.ANALYSED, Status.FAILED, Status.QUARANTINED):
-        add_case(store, status=status, labels={"pneumonia": "absent"}, patient_id=status)
+        add_labelled_image(store, status=status, patient_id=status)
     assert [example.patient for example in datasets.labelled_cases(store)] == [Status.ANALYSED]
 
 
 def test_the_command_validates_only_the_named_split_of_the_labelled_cases(web):
-    add_case(web.site.store, labels={"pneumonia": "absent"}, patient_id="P0")
+    add_labelled_image(web.site.store, patient_id="P0")
     (example,) = datasets.labelled_cases(web.site.store)
     assert datasets.case_names(web.site.store) == {example.path: "case 1"}
     other = "val" if example.split == "test" else "test"

@@ -1,5 +1,8 @@
 """What the Models page says of each version, and of a promotion."""
 
+import json
+import re
+
 from cxr_admin_ui.thresholds.differences import differences
 from cxr_models.findings import Threshold, with_thresholds
 from cxr_models.version import ModelVersion
@@ -62,3 +65,18 @@ def test_a_site_that_upgrades_keeps_its_version_and_is_offered_the_new_one(site,
     active, _ = web.program().get("/api/models").json["versions"]
     assert [each["key"] for each in active["findings"]] == list(web.policy.thresholds)
     assert active["manifest"]["thresholds"]["flag"] == web.policy.thresholds["pneumonia"].flag
+
+
+def test_a_report_of_release_0_1_0_gives_its_figures_with_their_threshold(web):
+    figures = {"auc": None, "specificity": None}
+    figures["sensitivity"] = {"value": 0.8, "low": 0.6, "high": 0.9}
+    sample = {"images": 50, "diseased_patients": 20, "normal_patients": 30}
+    report = {"flag_threshold": 0.0123, "sample": sample, "ensemble": {"figures": figures}}
+    (folder := web.site.settings.data_dir / "old").mkdir()
+    (folder / "report.json").write_text(json.dumps(report))
+    with web.db.write() as session:
+        outcome = {"passed": False, "summary": "", "folder": folder.name}
+        session.add(ValidationRecord(model_version=web.policy.model_version, **outcome))
+    page = words(web.user("viewer").get("/models"))
+    assert re.search("1.23% Differs 20, 30 . 80.0% 60 to 90%", page)
+    assert "Measured on data named on the command line : 50 images" in page

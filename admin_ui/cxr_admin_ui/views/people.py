@@ -94,7 +94,7 @@ def revoke_token() -> ResponseReturnValue:
     return redirect(url_for(".index"))
 
 
-def _invited() -> Select[tuple[int | None]]:
+def _invited() -> Select[int | None]:
     live = Credential.expires_at > now()
     return select(Credential.user_id).filter_by(purpose=Purpose.LINK).where(live)
 
