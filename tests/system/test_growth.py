@@ -139,11 +139,11 @@ def test_no_page_reads_the_cases_of_earlier_days(tmp_path, monkeypatch):
     web = Web(site := Site(tmp_path))
     Registry(site.settings, site.store).initialise()
     web.add_cases(
-        [{"score": 0.9, "label": "normal", "patient_name": "Doe^Jane"}, {"score": 0.9}] * 4
+        [{"score": 0.9, "label": "normal", "patient_name": "Doe^Jane"}, {"score": 0.9}] * 26
     )
     program, last_year = web.program(), f"{now() - timedelta(365):%Y-%m-%d}"
     filters = ("", "outcome=failed", "reviewed=agreed", "search=doe", f"since={last_year}")
-    paths = ["/", "/monitoring?period=year", "/thresholds", "/cases/1"]
+    paths = ["/", "/monitoring?period=year", "/thresholds", "/cases/30"]
     paths += [f"/cases?{each}" for each in filters]
 
     def steps():

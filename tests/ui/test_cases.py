@@ -140,7 +140,7 @@ def test_the_list_and_the_export_show_each_score_as_the_result_did(web, monkeypa
         "Flagged Lung opacity, COVID-19 99.7% Agreed",
         "Flagged Lung opacity 99.7%",
         "Flagged Pleural effusion, Cardiomegaly 60.0%",
-        "Not flagged Pleural effusion: low 20.0%",
+        "Not flagged Low: Pleural effusion 20.0%",
     ):
         assert row in page
     assert (listed(reviewer, outcome="covid19"), listed(reviewer, finding="effusion")) == ([1], [3])
@@ -170,7 +170,8 @@ def test_a_review_goes_on_to_the_next_unreviewed_case_of_its_list(web):
     assert labels(web) == ["normal", "normal", None, "covid19"]
     assert "Both bases" in words(reviewer.submit("/cases/4/review", label="none"))
     assert listed(reviewer, reviewed="no") == [4, 3]
-    change = {"before": {"label": "covid19"}, "after": {"label": None}}
+    keys = ("pneumonia", "covid19")
+    change = {"before": dict.fromkeys(keys, "present"), "after": dict.fromkeys(keys)}
     assert web.trail("reviewed")[-1] == ("user:reviewer", change)
 
 

@@ -134,6 +134,7 @@ class Listing:
             enough = days.order_by(direction(CaseCount.day)).limit(count).subquery()
             own_day = select(literal(_day_of(after or 0)))
             cases = cases.where(Case.day.in_(union_all(own_day, select(enough))))
+            cases = cases.order_by(direction(Case.day))  # So that no day too many is read.
         chosen = cases.order_by(direction(self._key)).limit(count)
         return select(Case).where(Case.id.in_(chosen)).order_by(direction(self._key))
 
