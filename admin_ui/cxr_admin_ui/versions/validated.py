@@ -61,7 +61,7 @@ def _read(folder: Path, of_baseline: bool) -> tuple[int, dict[str, Measured]]:
         threshold = None if of_baseline else whole["flag_threshold"]
         patients = sample["diseased_patients"], sample["normal_patients"]
         return sample["images"], {
-            documented.PNEUMONIA: Measured(threshold, *patients, figures(part))
+            documented.MAIN_FINDING: Measured(threshold, *patients, figures(part))
         }
     thresholds = part["baseline_thresholds" if of_baseline else "thresholds"]
     return sample["images"], {

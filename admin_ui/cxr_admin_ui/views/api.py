@@ -138,7 +138,9 @@ def preview_policy() -> Response:
     for side in ("current", "proposed"):
         answer[side] |= documented.effect_fields(answer[side]["findings"])
     curves = answer["roc"]
-    return _json(answer | {"roc": curves.get(documented.PNEUMONIA, []), "roc_by_finding": curves})
+    return _json(
+        answer | {"roc": curves.get(documented.MAIN_FINDING, []), "roc_by_finding": curves}
+    )
 
 
 @blueprint.post("/policy")

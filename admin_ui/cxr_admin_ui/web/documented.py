@@ -12,7 +12,8 @@ from cxr_models.classes import CLASSES, class_of, class_scores, labels_of
 from cxr_models.findings import Presence, Threshold
 from cxr_node.results.documented import COVID19, PNEUMONIA
 
-__all__ = ["COVID19", "PNEUMONIA"]
+#: The finding that a figure is of, where a documented field names none.
+MAIN_FINDING = PNEUMONIA
 
 type ClassLabel = Literal["normal", "pneumonia", "covid19", "none"]
 
