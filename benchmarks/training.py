@@ -14,7 +14,7 @@ from cxr_models.architectures import ARCHITECTURES
 from cxr_models.chest_check import ChestCheck
 from cxr_models.examples import Example
 from cxr_models.training.batches import Batch
-from cxr_models.training.catalogue import CATALOGUE, OPACITY
+from cxr_models.training.catalogue import CATALOGUE
 from cxr_models.training.dataset import read_dataset
 from cxr_models.training.devices import choose_device
 from cxr_models.training.loop import Job, Loop
@@ -41,7 +41,7 @@ class TimedLoop(Loop):
 
 def main() -> None:
     chest = (chest_pixels() >> 4).astype(np.uint8)
-    examples = [Example(Path(), {OPACITY: present}, "") for present in (False, True) * 96]
+    examples = [Example(Path(), {"pneumonia": present}, "") for present in (False, True) * 96]
     check = ChestCheck.of(ModelVersion.shipped())
     data = read_dataset(examples, lambda _: chest, check, no_progress)
     targets = Targets.of(data, CATALOGUE[:1], robust=True)

@@ -123,23 +123,3 @@ def collimate(grey: Floats, lungs: Floats, rng: Generator) -> Floats:
         hidden |= distance > distance[inside].max(initial=0) * rng.uniform(1, 1.2)
     margin = rng.choice([0, 1, rng.random()]) + rng.normal(0, rng.uniform(0, 0.02), grey.shape)
     return np.where(hidden, margin.clip(0, 1), grey).astype(np.float32)
-
-
-def add_opacity(grey: Floats, lungs: Floats, rng: Generator) -> Floats:
-    """Paint patchy air-space opacity into a clear lung field.
-
-    The result differs from a normal image by the disease alone, which no real pair does.
-    """
-    side = len(grey)
-    rows, columns = np.mgrid[: 1 : side * 1j, : 1 : side * 1j].astype(np.float32)
-    density = np.zeros_like(grey)
-    for _ in range(rng.integers(1, 5)):
-        x, y = 0.5 + rng.choice([-1, 1]) * rng.uniform(0.18, 0.38), rng.uniform(0.3, 0.75)
-        width, height = rng.uniform(0.08, 0.2), rng.uniform(0.09, 0.24)
-        density += np.exp(-(((columns - x) / width) ** 2) - ((rows - y) / height) ** 2)
-    mottle = 1 + 0.25 * smooth_noise(rng, 9, side)
-    for cells in (22, 48):
-        mottle += smooth_noise(rng, cells, side) * rng.uniform(0.05, 0.22)
-    share = np.tanh(np.maximum(density, 0) * 1.3) * mottle * rng.uniform(0.35, 0.8) * lungs
-    soft_tissue = np.quantile(grey[side // 3 :: 4, side // 3 : -side // 3 : 4], 0.7)
-    return np.asarray(grey + share * np.maximum(soft_tissue - blur(grey, 2), 0), np.float32)

@@ -11,18 +11,17 @@ from torch import Tensor
 from cxr_models.arrays import Floats
 from cxr_models.preprocessing import FIELD_SIDE, LungField, network_input, resize, view_box, view_of
 from cxr_models.training.augment import (
-    add_opacity,
     annotate,
     collimate,
     random_affine,
     restyle,
     warp,
 )
-from cxr_models.training.catalogue import NOT_IN_THE_LUNGS, OPACITY, UNCHANGED_BY_OPACITY
+from cxr_models.training.catalogue import NOT_IN_THE_LUNGS
+from cxr_models.training.painting import PAINTERS, UNCHANGED
 from cxr_models.training.recipes import Plan
 from cxr_models.training.targets import Targets
 
-_PAINTED_SHARE = 0.08
 _PLACE_SIDE = 48
 _MIRRORED_SHARE = 0.2  # The heart's side helps to tell its size.
 
@@ -35,7 +34,7 @@ class Batch:
     places: Tensor  #: [images, outputs, side, side]: where each finding is known to lie
     chests: Tensor  #: indices into the dataset
     affines: Tensor  #: from each image to its lung field, both spanning -1 to 1
-    painted: Tensor  #: a clear chest given synthetic opacity, which no teacher has read
+    painted: Tensor  #: a clear chest given a synthetic finding, which no teacher has read
 
     def to(self, device: torch.device) -> Batch:
         """On the device that trains."""
@@ -73,13 +72,15 @@ class Batches:
         for key, box in chest.boxes:
             if key in keys and key not in NOT_IN_THE_LUNGS:
                 places[keys.index(key)][box.slices(places.shape[1:])] = 1
-        clear = OPACITY in keys and labels[keys.index(OPACITY)] == 0 and not (labels == 1).any()
-        painted = plan.robust and clear and rng.random() < _PAINTED_SHARE
-        if painted:
-            grey = add_opacity(grey, lungs, rng)
-            added = resize(grey - field.grey, _PLACE_SIDE, _PLACE_SIDE)
-            labels[~np.isin(keys, UNCHANGED_BY_OPACITY)] = np.nan
-            labels[keys.index(OPACITY)], places[keys.index(OPACITY)] = 1, added > 0.4 * added.max()
+        painted = False
+        for key, (paint, share) in PAINTERS.items():
+            clear = key in keys and labels[keys.index(key)] == 0 and not (labels == 1).any()
+            if plan.robust and clear and rng.random() < share:
+                painted, changed = True, paint(field, rng)
+                grey, lungs = changed.grey, changed.lungs
+                added = resize(grey - field.grey, _PLACE_SIDE, _PLACE_SIDE)
+                labels[~np.isin(keys, UNCHANGED)] = np.nan
+                labels[keys.index(key)], places[keys.index(key)] = 1, added > 0.4 * added.max()
         affine: Floats = np.eye(2, 3, dtype=np.float32)
         if plan.geometry:
             mirrored = _MIRRORED_SHARE if plan.robust else 0.5

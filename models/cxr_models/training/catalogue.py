@@ -25,9 +25,5 @@ CATALOGUE = (
     _finding("atelectasis", "Atelectasis", "46621007", 0),
     _finding("nodule_mass", "Nodule or mass", "309529002", 1, snomed_term="Lung mass"),
 )
-#: What `augment.add_opacity` paints.
-OPACITY = "pneumonia"
-#: Painting leaves these labels as they were, and makes every other unknown.
-UNCHANGED_BY_OPACITY = ("cardiomegaly", "pneumothorax")
 #: Heat is kept to the lungs, so these have none.
 NOT_IN_THE_LUNGS = ("cardiomegaly",)
