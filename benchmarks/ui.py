@@ -59,7 +59,7 @@ def addresses(store: Store) -> list[str]:
         *("/cases/5000", f"/cases/{case.id}", f"/cases/{case.id}/picture.png"),
         "/cases/5000?sender=RARE",
         *("/monitoring", "/monitoring?period=year", f"/monitoring?period=year&{device}"),
-        *("/thresholds", "/thresholds?flag=30&covid19=80", "/models", "/users", "/labels"),
+        *("/thresholds", f"/thresholds?rows.{keys[0]}.flag=30", "/models", "/users", "/labels"),
         *("/audit", *(f"/audit?{each}" for each in searches)),
         *("/api/status", "/api/cases", "/metrics"),
     ]

@@ -3,6 +3,7 @@
 import pytest
 from sqlalchemy import text
 
+from cxr_admin_ui.cases import case_list
 from cxr_models.classes import class_scores
 from cxr_models.version import ModelVersion
 from cxr_node.store import policies, reviews
@@ -83,3 +84,19 @@ def test_the_site_keeps_its_version_is_offered_the_shipped_one_and_can_roll_back
     with old.store.db.read() as session:
         flags = {key: each.flag for key, each in policies.current(session).thresholds.items()}
     assert flags == {"pneumonia": 0.42, "covid19": 1}
+
+
+def test_old_cases_are_counted_filtered_and_found_by_name(old):
+    named = next(case for case in old.rows() if case.patient_name)
+    with old.store.db.read() as session:
+
+        def listed(**fields):
+            page = case_list.page(session, case_list.CaseFilter(**fields), 100)
+            assert page.total == len(page.cases)
+            return {case.id for case in page.cases}
+
+        assert listed() == {case.id for case in old.rows()}
+        assert listed(reviewed="disagreed") == {CASES["missed"]}
+        assert listed(outcome="covid19") == {c.id for c in old.rows() if c.finding == "covid19"}
+        day = named.received_at.astimezone().date()
+        assert named.id in listed(search=named.patient_name, since=day, until=day)

@@ -94,7 +94,7 @@ class Listing:
         of_days = (Case.day + 0).between(*_days_of(wanted))
         self._of_cases = [*self._among, of_days, *conditions(Case, wanted)]
         self._flagged_first = wanted.order == "flagged"
-        rank = when((Case.flagged, 1), else_=0) if self._flagged_first else literal(0)
+        rank = when((Case.flagged.is_(True), 1), else_=0) if self._flagged_first else literal(0)
         self._key = (Case.day * 2 + rank) * (1 << _ID_BITS) + Case.id
 
     def key_of(self, case: Case) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -68,7 +69,8 @@ class Sample:
         """Read the scores of these cases, and their labels if `labelled`."""
         keys = [each.key for each in findings]
         truth = case({Presence.PRESENT.value: 1, Presence.ABSENT.value: 0}, value=Label.presence)
-        sources = [(Score, Score.score), (Label, truth)] if labelled else [(Score, Score.score)]
+        sources: list[tuple[type[Score | Label], Any]] = [(Score, Score.score)]
+        sources += [(Label, truth)] if labelled else []
         columns = [
             select(value).where(table.case_id == Case.id, table.finding == key).scalar_subquery()
             for table, value in sources

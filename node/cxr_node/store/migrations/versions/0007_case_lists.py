@@ -1,5 +1,7 @@
 """What lists and charts of cases read: running counts, and columns to filter and search by."""
 
+from typing import Any
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -13,7 +15,7 @@ INTEGER = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 SPANS = (1, 7, 10_000_000)
 NAMES = ("search_name", "search_name_2", "search_name_3")
 # The columns that cases are counted by, each with its type and what stands for NULL.
-COUNTED = {
+COUNTED: dict[str, tuple[Any, str]] = {
     "backfilled": (sa.Boolean(), "FALSE"),
     "status": (sa.String(16), "''"),
     "flagged": (sa.Boolean(), "FALSE"),
