@@ -48,16 +48,11 @@ def _fluid(grey: Floats, lungs: Floats, rng: Generator) -> tuple[Floats, float]:
     lung = (lungs > 0.5) & (columns < 0.4 * side)
     if not lung.any():
         return np.zeros_like(grey), 0
-    wall, angle = (
-        columns[lung].min(),
-        rows[lung & (columns < columns[lung].min() + 0.12 * side)].max(),
-    )
+    wall = columns[lung].min()
+    angle = rows[lung & (columns < wall + 0.12 * side)].max()
     level = angle - side * (0.035 + rng.exponential(0.05))
-    meniscus = (
-        side
-        * rng.uniform(0.05, 0.13)
-        * np.exp(-(columns - wall).clip(0) / (side * rng.uniform(0.04, 0.1)))
-    )
+    height, reach = side * rng.uniform(0.05, 0.13), side * rng.uniform(0.04, 0.1)
+    meniscus = height * np.exp(-(columns - wall).clip(0) / reach)
     below = 0.5 + 0.5 * np.tanh((rows - level + meniscus) / (side * rng.uniform(0.006, 0.03)))
     in_chest = np.clip(2.5 * blur(lungs, side / 70), 0, 1) * np.clip(5 - 10 * columns / side, 0, 1)
     under_the_dome = grey[
