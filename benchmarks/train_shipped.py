@@ -2,7 +2,7 @@
 
 python -m benchmarks.train_shipped DATA OUT [--chest-check FILE] [--start DIR] [--minutes M]
 
-Its thresholds are then chosen on one half of `external`, a hospital that it was not trained on.
+`benchmarks.ship` then chooses its thresholds, and puts it in the package.
 """
 
 import argparse
