@@ -1,6 +1,7 @@
 """Comprehensive 3D SR where a destination takes it, and Comprehensive SR where it does not."""
 
 import io
+from datetime import timedelta
 
 import highdicom as hd
 import pytest
@@ -9,7 +10,7 @@ from pydicom.uid import ComprehensiveSRStorage as PLAIN
 from pynetdicom import evt
 from pynetdicom.sop_class import StorageCommitmentPushModel
 
-from cxr_node.delivery import outbox
+from cxr_node.delivery import fallback, outbox
 from cxr_node.delivery.senders import sender_for
 from cxr_node.dicom.sop_classes import RESULT_CLASSES
 from cxr_node.results import ResultKind, ResultObject, build_result
@@ -96,9 +97,15 @@ def test_each_destination_gets_one_class_and_each_class_has_its_own_uid(site, pa
     assert validator_errors(ResultObject(ResultKind.SR, PLAIN, copy.sop_instance_uid, data)) == []
 
 
-def test_a_pacs_that_accepts_the_class_but_refuses_the_object_gets_the_copy(site):
+@pytest.mark.parametrize("statuses", [[0x0122], [0xA700, 0x0122], [0x0110, 0x0110]])
+def test_a_pacs_that_accepts_the_class_but_refuses_the_object_gets_the_copy(
+    site, monkeypatch, statuses
+):
+    monkeypatch.setattr(fallback, "_PATIENCE", timedelta(0))
+    answers = iter(statuses)
+
     def store(event):
-        return 0x0122 if event.request.AffectedSOPClassUID == THREE_D else keep(event)
+        return next(answers) if event.request.AffectedSOPClassUID == THREE_D else keep(event)
 
     pacs = Pacs()
     (_, keep), *others = pacs.handlers
@@ -109,6 +116,7 @@ def test_a_pacs_that_accepts_the_class_but_refuses_the_object_gets_the_copy(site
         with couriers(site):
             site.wait_until_idle()
     assert [each.SOPClassUID for each in pacs.received] == [PLAIN]
+    assert next(answers, None) is None
 
 
 def test_storage_commitment_names_the_copy(site):
@@ -141,16 +149,14 @@ def test_a_pacs_that_learns_3d_is_resent_the_copy_that_it_has(site):
     assert held_by(new) == held_by(old)
 
 
-def test_no_copy_follows_a_report_that_may_have_arrived_until_someone_asks(site, pacs):
+@pytest.mark.parametrize("classes", [[PLAIN, THREE_D], [PLAIN]])
+def test_an_unanswered_report_changes_class_only_if_it_is_then_refused(site, pacs, classes):
     site.configure(destinations=[pacs.destination | {"timeout_seconds": 1}])
     pacs.responsive.clear()
     post_report(site)
     with couriers(site):
         wait_until(lambda: pacs.received, "the report")
         wait_for_error(site, "did not answer")
-    with replace_pacs(site, pacs, [PLAIN]) as new, couriers(site):
-        wait_for_error(site, "does not accept Comprehensive 3D SR")
-        assert not new.received
-        resend(site)
+    with replace_pacs(site, pacs, classes) as new, couriers(site):
         site.wait_until_idle()
-    assert [each.SOPClassUID for each in new.received] == [PLAIN]
+    assert [each.SOPClassUID for each in new.received] == classes[-1:]

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from pydicom.uid import Comprehensive3DSRStorage
@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 
 from cxr_node.delivery import commitment, fallback, health, notices, outbox
 from cxr_node.delivery.cstore import StoreSender
-from cxr_node.delivery.sender import NotStored, Parcel, Rejected, Sender
+from cxr_node.delivery.sender import Busy, NotStored, Parcel, Rejected, Sender
 from cxr_node.delivery.senders import sender_for
 from cxr_node.faults import Unavailable
 from cxr_node.settings import Archive, Destination, Recipient, Settings
@@ -104,15 +104,16 @@ class Courier:
 
     def _send(self, delivery: Delivery, result: Result) -> Result | None:
         """Return what was sent, or None if another courier has taken the delivery over."""
-        if result.sop_class_uid != Comprehensive3DSRStorage or fallback.was_offered(delivery):
+        if result.sop_class_uid != Comprehensive3DSRStorage:
             self._sender.send(self._parcel(result))
             return result
         if self._sr_3d and (not isinstance(self._sender, StoreSender) or self._sender.takes_3d()):
-            if not fallback.note_offer(self._store, delivery):
-                return None
-            with suppress(NotStored):
+            try:
                 self._sender.send(self._parcel(result))
                 return result
+            except (NotStored, Busy) as answer:
+                if not fallback.is_refusal(delivery, answer):
+                    raise
         if copy := fallback.substitute(self._store, delivery, result):
             self._sender.send(self._parcel(copy))
         return copy

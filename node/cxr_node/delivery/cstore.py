@@ -20,7 +20,7 @@ from pynetdicom.status import code_to_category
 from cxr_node.delivery import commitment
 from cxr_node.delivery.fallback import class_of_report
 from cxr_node.delivery.implicit_vr import in_implicit_vr
-from cxr_node.delivery.sender import NotStored, Parcel, Rejected
+from cxr_node.delivery.sender import Busy, NotStored, Parcel, Rejected
 from cxr_node.dicom.sop_classes import RESULT_CLASSES
 from cxr_node.faults import Unavailable
 from cxr_node.network.connection import application_entity
@@ -41,7 +41,6 @@ class StoreSender:
     ) -> None:
         self._destination = destination
         ae = application_entity(calling_title, destination.timeout_seconds)
-        # 3D even without `sr_3d`, for a report that went out that way before the setting changed.
         for sop_class in (*RESULT_CLASSES.values(), Comprehensive3DSRStorage):
             # Proposed apart, so that a peer which knows both cannot choose implicit VR.
             ae.add_requested_context(sop_class, ExplicitVRLittleEndian)
@@ -146,6 +145,4 @@ def _check(answer: Dataset) -> None:
     ):
         return
     # The peer's Error Comment is left out, as it may quote the patient.
-    raise (Unavailable if is_transient(status) else NotStored)(
-        f"answered with status 0x{status:04X}"
-    )
+    raise (Busy if is_transient(status) else NotStored)(f"answered with status 0x{status:04X}")

@@ -5,17 +5,20 @@ Storage Commitment treat it like any other, and nothing ever changes back.
 """
 
 import uuid
+from datetime import timedelta
 
 from pydicom.uid import ComprehensiveSRStorage, ExplicitVRLittleEndian
 
+from cxr_node.delivery.sender import Busy, NotStored
 from cxr_node.dicom import encoding
 from cxr_node.results.kinds import ResultKind
 from cxr_node.settings import Archive
 from cxr_node.store import Store, integrity
 from cxr_node.store.leases import still_held
-from cxr_node.store.tables import Delivery, Result
+from cxr_node.store.tables import Delivery, Result, now
 
 _META_LENGTH = slice(140, 144)  # The value of (0002,0000). PS3.10 7.1.
+_PATIENCE = timedelta(seconds=30)
 
 
 def class_of_report(archive: Archive, *, takes_3d: bool) -> str:
@@ -27,20 +30,13 @@ def class_of_report(archive: Archive, *, takes_3d: bool) -> str:
     return "; sr goes as Comprehensive SR" + (", since it refuses 3D" if archive.sr_3d else "")
 
 
-def note_offer(store: Store, delivery: Delivery) -> bool:
-    """Record that the 3D report is about to go out. Return False if the lease has been lost.
-
-    The destination may hold it from then on, so no later attempt may send the copy.
-    """
-    with store.db.write(durable=False) as session:
-        if held := still_held(session, delivery):
-            held.send_seconds = 0
-    return held is not None
-
-
-def was_offered(delivery: Delivery) -> bool:
-    """Whether an earlier attempt sent the result, whatever came of that."""
-    return delivery.send_seconds is not None
+def is_refusal(delivery: Delivery, answer: NotStored | Busy) -> bool:
+    """Whether this answer to the 3D report calls for the copy."""
+    if delivery.send_seconds is not None:  # It stored the report once, and may mean a duplicate.
+        return False
+    # Some answer "processing failure" for ever to a class that they cannot index.
+    persists = str(answer) == delivery.error and now() - delivery.created_at > _PATIENCE
+    return isinstance(answer, NotStored) or persists
 
 
 def substitute(store: Store, delivery: Delivery, report: Result) -> Result | None:

@@ -122,7 +122,5 @@ def resend(session: Session, case_id: int, actor: str, destinations: Collection[
             delivery.due_at, delivery.attempts = now(), 0
             delivery.asked_at = delivery.committed_at = delivery.commitment_uid = None
             delivery.commitment_requests = 0
-            if delivery.delivered_at is None:  # A refused 3D report may now go as its copy.
-                delivery.send_seconds = None
     audit.record(session, actor, "resend requested", case_id, deliveries=len(latest))
     return len(latest)

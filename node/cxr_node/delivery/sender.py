@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from cxr_node.faults import Unavailable
 from cxr_node.network.link import Link
 from cxr_node.settings.destinations import Peer
 
@@ -14,6 +15,10 @@ class Rejected(Exception):
 
 class NotStored(Rejected):
     """The destination has said in so many words that it did not store the object."""
+
+
+class Busy(Unavailable):
+    """The destination has said that it did not store the object, for a reason that may pass."""
 
 
 @dataclass(frozen=True, repr=False)

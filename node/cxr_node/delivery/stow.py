@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 from pydicom.tag import Tag
 
 from cxr_node.delivery.fallback import class_of_report
-from cxr_node.delivery.sender import NotStored, Parcel, Rejected
+from cxr_node.delivery.sender import Busy, NotStored, Parcel, Rejected
 from cxr_node.delivery.web import Answer, WebSender
 from cxr_node.faults import Unavailable
 from cxr_node.network.proxy import basic_credentials
@@ -81,7 +81,7 @@ def _check(answer: Answer, uid: str) -> None:
     for reason in report.failures if report else ():
         if reason in _ALREADY_STORED:
             return
-        raise (Unavailable if is_transient(reason) else NotStored)(
+        raise (Busy if is_transient(reason) else NotStored)(
             f"did not store it: reason 0x{reason:04X}"
         )
     answer.raise_unless_success()
