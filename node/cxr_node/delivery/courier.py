@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 
 from cxr_node.delivery import commitment, fallback, health, notices, outbox
 from cxr_node.delivery.cstore import StoreSender
-from cxr_node.delivery.sender import Busy, NotStored, Parcel, Rejected, Sender
+from cxr_node.delivery.sender import NotStored, Parcel, ProcessingFailure, Rejected, Sender
 from cxr_node.delivery.senders import sender_for
 from cxr_node.faults import Unavailable
 from cxr_node.settings import Archive, Destination, Recipient, Settings
@@ -111,7 +111,7 @@ class Courier:
             try:
                 self._sender.send(self._parcel(result))
                 return result
-            except (NotStored, Busy) as answer:
+            except (NotStored, ProcessingFailure) as answer:
                 if not fallback.is_refusal(delivery, answer):
                     raise
         if copy := fallback.substitute(self._store, delivery, result):

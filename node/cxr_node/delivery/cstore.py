@@ -20,13 +20,13 @@ from pynetdicom.status import code_to_category
 from cxr_node.delivery import commitment
 from cxr_node.delivery.fallback import class_of_report
 from cxr_node.delivery.implicit_vr import in_implicit_vr
-from cxr_node.delivery.sender import Busy, NotStored, Parcel, Rejected
+from cxr_node.delivery.sender import Parcel, Rejected, failure_of
 from cxr_node.dicom.sop_classes import RESULT_CLASSES
 from cxr_node.faults import Unavailable
 from cxr_node.network.connection import application_entity
 from cxr_node.network.negotiation import PUSH_MODEL
 from cxr_node.network.outgoing import Caller
-from cxr_node.network.statuses import StoreStatus, is_transient
+from cxr_node.network.statuses import StoreStatus
 from cxr_node.settings import Destination
 
 ReportHandler = Callable[[evt.Event], Any]
@@ -145,4 +145,4 @@ def _check(answer: Dataset) -> None:
     ):
         return
     # The peer's Error Comment is left out, as it may quote the patient.
-    raise (Busy if is_transient(status) else NotStored)(f"answered with status 0x{status:04X}")
+    raise failure_of(status)(f"answered with status 0x{status:04X}")

@@ -9,7 +9,7 @@ from datetime import timedelta
 
 from pydicom.uid import ComprehensiveSRStorage, ExplicitVRLittleEndian
 
-from cxr_node.delivery.sender import Busy, NotStored
+from cxr_node.delivery.sender import NotStored, ProcessingFailure
 from cxr_node.dicom import encoding
 from cxr_node.results.kinds import ResultKind
 from cxr_node.settings import Archive
@@ -30,7 +30,7 @@ def class_of_report(archive: Archive, *, takes_3d: bool) -> str:
     return "; sr goes as Comprehensive SR" + (", since it refuses 3D" if archive.sr_3d else "")
 
 
-def is_refusal(delivery: Delivery, answer: NotStored | Busy) -> bool:
+def is_refusal(delivery: Delivery, answer: NotStored | ProcessingFailure) -> bool:
     """Whether this answer to the 3D report calls for the copy."""
     if delivery.send_seconds is not None:  # It stored the report once, and may mean a duplicate.
         return False

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from cxr_node.faults import Unavailable
 from cxr_node.network.link import Link
+from cxr_node.network.statuses import StoreStatus, is_transient
 from cxr_node.settings.destinations import Peer
 
 
@@ -17,8 +18,15 @@ class NotStored(Rejected):
     """The destination has said in so many words that it did not store the object."""
 
 
-class Busy(Unavailable):
-    """The destination has said that it did not store the object, for a reason that may pass."""
+class ProcessingFailure(Unavailable):
+    """The destination failed at the object, without saying whether the fault is its own."""
+
+
+def failure_of(status: int) -> type[Unavailable | Rejected]:
+    """What to raise for a DICOM failure status."""
+    if status == StoreStatus.PROCESSING_FAILURE:
+        return ProcessingFailure
+    return Unavailable if is_transient(status) else NotStored
 
 
 @dataclass(frozen=True, repr=False)

@@ -10,11 +10,11 @@ from xml.etree import ElementTree
 from pydicom.tag import Tag
 
 from cxr_node.delivery.fallback import class_of_report
-from cxr_node.delivery.sender import Busy, NotStored, Parcel, Rejected
+from cxr_node.delivery.sender import Parcel, Rejected, failure_of
 from cxr_node.delivery.web import Answer, WebSender
 from cxr_node.faults import Unavailable
 from cxr_node.network.proxy import basic_credentials
-from cxr_node.network.statuses import StoreStatus, is_transient
+from cxr_node.network.statuses import StoreStatus
 from cxr_node.settings import DicomWeb
 
 _ACCEPT = "application/dicom+json, application/dicom+xml;q=0.5"
@@ -81,9 +81,7 @@ def _check(answer: Answer, uid: str) -> None:
     for reason in report.failures if report else ():
         if reason in _ALREADY_STORED:
             return
-        raise (Busy if is_transient(reason) else NotStored)(
-            f"did not store it: reason 0x{reason:04X}"
-        )
+        raise failure_of(reason)(f"did not store it: reason 0x{reason:04X}")
     answer.raise_unless_success()
     # Any status but 202 says that all was stored, so a report that lists nothing is enough.
     if not report or (
