@@ -5,7 +5,7 @@ import tracemalloc
 import zlib
 
 import pytest
-from pydicom import uid
+from pydicom import Dataset, uid
 
 from cxr_node.dicom.attributes import items, text
 from cxr_node.dicom.header import Header, read_dataset
@@ -88,7 +88,47 @@ def test_an_id_from_a_broken_sequence_is_never_taken_for_the_patients(opening):
     data = before_the_patient(SEQUENCE + opening + b"\x10\x00\x20\x00LO\x06\x00MOTHER")
     data = data.replace(b"MOTHER", b"MOTHER\x10\x00\x22\x00CS\x04\x00TEXT")
     read = Header.of(read_dataset(data, pixels=False))
-    assert (read.study_uid, read.patient_id) == (SOURCE.StudyInstanceUID, "")
+    assert (read.study_uid, read.patient_id) == (SOURCE.StudyInstanceUID, SOURCE.PatientID)
+
+
+def of_another_study():
+    item = Dataset()
+    item.PatientID, item.StudyInstanceUID, item.SeriesInstanceUID = "OTHER1", "1.2.34", "1.2.35"
+    return item
+
+
+@pytest.mark.parametrize("undefined", [True, False])
+@pytest.mark.parametrize(
+    "keyword", ["RelatedSeriesSequence", "OtherPatientIDsSequence", "ModifiedAttributesSequence"]
+)
+def test_no_wiped_stretch_of_a_header_gives_another_patient_or_study(keyword, undefined):
+    source = radiograph(CHEST, **{keyword: [of_another_study()]})
+    source[keyword].is_undefined_length = undefined
+    data, answered = file_bytes(source), 0
+    starts = range(data.index(PATIENT_NAME), data.index(b"\x28\x00\x10\x00US"))
+    for start in starts:
+        read = Header.of(read_dataset(data[:start] + bytes(90) + data[start + 90 :], pixels=False))
+        assert read.patient_id in (source.PatientID, "")
+        assert read.study_uid in (source.StudyInstanceUID, "")
+        answered += bool(read.study_uid)
+    assert answered
+
+
+def test_an_icon_whose_item_is_closed_early_is_not_taken_for_the_image():
+    rows = b"\x28\x00\x10\x00US\x02\x00\x40\x00"
+    pixels = b"\xe0\x7f\x10\x00"
+    icon = rows + pixels + b"OB\0\0\2\0\0\0ab" + ITEM_END + SEQUENCE_END
+    sequence = b"\x88\x00\x00\x02SQ\0\0" + UNDEFINED + ITEM + ITEM_END + icon
+    with pytest.raises(Unreadable, match="header is damaged"):
+        read_dataset(file_bytes(SOURCE).replace(pixels, sequence + pixels, 1))
+
+
+def test_a_later_sequence_that_is_closed_early_does_not_cost_the_study():
+    other_study = b"\x20\x00\x0d\x00UI\x06\x001.2.34"
+    request = b"\x40\x00\x75\x02SQ\0\0" + UNDEFINED + ITEM + CODE + SEQUENCE_END + other_study
+    pixels = b"\xe0\x7f\x10\x00"
+    data = file_bytes(SOURCE).replace(pixels, request + ITEM_END + SEQUENCE_END + pixels, 1)
+    assert Header.of(read_dataset(data, pixels=False)) == Header.of(SOURCE)
 
 
 @pytest.mark.parametrize(

@@ -82,6 +82,8 @@ def coded(meaning):
         {"ViewPosition": "LL", "ProtocolName": "Tórax decúbito lateral"},
         {"ViewCodeSequence": coded("right lateral decubitus")},
         {"SeriesDescription": "Chest PA + bone suppression"},
+        {"SeriesDescription": "Chest ribs supine AP"},
+        {"DerivationDescription": "Edge enhancement", "ImageType": ["DERIVED", "PRIMARY"]},
         {"SeriesDescription": "Chest for tube and line placement", "ImageType": "DERIVED"},
         {"SeriesDescription": "Chest PA no bone suppression", "ImageType": "DERIVED"},
         {"ImageComments": "soft tissue swelling", "ImageType": ["DERIVED", "PRIMARY"]},

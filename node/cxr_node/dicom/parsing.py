@@ -25,7 +25,7 @@ from cxr_node.dicom.elements import (
     is_vr,
 )
 from cxr_node.dicom.limits import MAX_OBJECT_BYTES, MAX_SEQUENCE_BYTES
-from cxr_node.dicom.salvage import ADDRESS, salvaged
+from cxr_node.dicom.salvage import ADDRESS, ROWS, salvaged
 from cxr_node.errors import Unreadable
 
 type Buffer = bytes | bytearray | memoryview
@@ -36,6 +36,7 @@ _STUDY_UID, _PIXEL_DATA = 0x0020000D, 0x7FE00010
 # starts at one of these, and nothing that identifies or selects an image comes after it.
 _BULK_TAGS = (0x0040A730, 0x00420011)
 _LAST_HEADER_TAG = 0x0054FFFF
+_SINGLE = ADDRESS | {ROWS}  # A second Rows is an icon's, whose pixels would pass for the image.
 _HEADER_BYTES = 2 * MAX_SEQUENCE_BYTES  # Once that much is kept, only short values are.
 _SHORT_VALUE = 256
 _MOST_STRAYS = 8  # in a row; more is a stretch of the header that has been wiped
@@ -115,6 +116,8 @@ def _read(source: Bytes, syntax: Syntax, elements: Elements, pixels: bool) -> No
         if head.tag in DELIMITERS:
             position, strays = head.start, strays + 1
             if strays > _MOST_STRAYS:
+                if previous and (elements[previous].value or b"").endswith(b"\0"):
+                    del elements[previous]  # The zeros may have begun in its value.
                 raise Unreadable(DAMAGED)
             continue
         if head.tag == _PIXEL_DATA:
@@ -139,7 +142,7 @@ def _read(source: Bytes, syntax: Syntax, elements: Elements, pixels: bool) -> No
             if head.vr is None and not 0 < head.tag - previous < 0x180000:
                 elements.pop(previous, None)
             raise
-        if head.tag in ADDRESS and elements.get(head.tag, element).value != element.value:
+        if head.tag in _SINGLE and elements.get(head.tag, element).value != element.value:
             del elements[head.tag]  # One of the two belongs to a sequence that was closed early.
             raise Unreadable(DAMAGED)
         elements[head.tag] = element

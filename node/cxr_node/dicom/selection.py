@@ -74,8 +74,8 @@ _NOT_RADIOGRAPHS = _vocabulary("LOCALIZER SCREEN DOSE")
 _COMPUTED = _vocabulary("BONE SUBTRACTED SUBTRACTION TISSUE TOMOSYNTHESIS")
 # How a description names a second rendering of an exposure that is also sent plain.
 _COMPANION = re.compile(
-    r"\b(BONES?|RIBS?) ?(SUPP?R?|SUB|REMOV|ATTENUAT|FREE|LESS|ONLY|IMAGE)|SOFT ?TISSUE|\bBSI\b|"
-    r"CLEAR ?READ|SOFT ?VIEW|COMPANION|KNOCHEN(UNTERDR|SUPPR)|SUPP?RESS?ION (OS|DES OS)|"
+    r"\b(BONES?|RIBS?) ?(SUP(?!IN|ERI)|SUB|REMOV|ATTENUAT|FREE|LESS|ONLY|IMAGE)|SOFT ?TISSUE|"
+    r"\bBSI\b|CLEAR ?READ|SOFT ?VIEW|COMPANION|KNOCHEN(UNTERDR|SUPPR)|SUPP?RESS?ION (OS|DES OS)|"
     r"\b(TUBES?|LINES?|PICC|CATH\w*|EDGE|PNEUMOTHORAX|PTX) (ENH|VISUALI|HIGHLIGHT)|"
     r"ENHANCED (TUBE|LINE|CATH)|骨減弱|骨抑制"
 )
@@ -152,6 +152,8 @@ def _is_companion(dataset: Dataset) -> bool:
     comments = ["ImageComments"] if "SECONDARY" in kind else []
     for keyword in ("SeriesDescription", "DerivationDescription", *comments):
         said = " ".join(_phrase(dataset, keyword))
+        if keyword == "DerivationDescription":  # There it is a step of ordinary processing.
+            said = said.replace("EDGE ENH", "")
         named, tubes = _COMPANION.search(said), _TUBES.search(said)
         if _WITHOUT.search(said) or not (named or tubes):
             continue
