@@ -69,6 +69,8 @@ def test_a_table_reads_the_same_however_it_was_saved(read, tmp_path, content):
         ("COVID-19", "1.0", {"pneumonia": True, "covid19": True}),
         ("pneumonia,effusion", "absent,-1", {"pneumonia": False, "covid19": False}),
         ("pneumonia,covid19,effusion", "TRUE,uncertain,N/A", {"pneumonia": True}),
+        ("label,label_pneumonia,label_covid19", "pneumonia,present,", {"pneumonia": True}),
+        ("label,pneumonia,covid19", "pneumonia,,", {"pneumonia": True, "covid19": False}),
         ("label,covid19", "pneumonia,?", {"pneumonia": True}),
         ("diagnosis,effusion", "covid,0", {"pneumonia": True, "covid19": True, "effusion": False}),
         ("finding,pneumonia,covid19", "covid19,,0", {"covid19": False}),

@@ -1,9 +1,9 @@
 """The columns that say which findings a row has, and where they lie."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from cxr_models.classes import CLASSES, labels_of
+from cxr_models.classes import CLASSES, class_of, labels_of
 from cxr_models.findings import Finding, Presence, with_implied
 from cxr_models.label_files.errors import LabelError
 from cxr_models.label_files.table import Column, Row
@@ -39,16 +39,12 @@ class LabelColumns:
 
     def labels(self, row: Row) -> dict[str, Presence]:
         """What a row says and implies. A finding's own column may cast doubt on the class."""
-        name = row.cells[self._class]
-        labels = {
-            key: Presence.PRESENT if present else Presence.ABSENT
-            for key, present in (labels_of(parse_label(name)) if name else {}).items()
+        own = {
+            key: presence
+            for key, column in self._own.items()
+            if (presence := parse_presence(row.cells[column], key))
         }
-        for key, column in self._own.items():
-            if presence := parse_presence(row.cells[column], key):
-                if presence not in (labels.get(key, presence), Presence.UNCERTAIN):
-                    raise LabelError(f"{key} is {presence}, which contradicts the label {name!r}")
-                labels[key] = presence
+        labels = _of_class(row.cells[self._class], own) | own
         try:
             return with_implied(labels, self._findings)
         except ValueError as error:
@@ -70,3 +66,18 @@ class LabelColumns:
                 )
             if key := self._keys.get(fold(name)):
                 yield key, box
+
+
+def _of_class(text: str, own: Mapping[str, Presence]) -> dict[str, Presence]:
+    """What a class adds to the findings' own columns. In an export it only sums them up."""
+    if not text:
+        return {}
+    name = parse_label(text)
+    firm = {key: p is Presence.PRESENT for key, p in own.items() if p is not Presence.UNCERTAIN}
+    stated = labels_of(name)
+    for key, present in stated.items():
+        if firm.get(key, present) != present:
+            raise LabelError(f"{key} is {own[key]}, which contradicts the label {text!r}")
+    if class_of(firm) == name:
+        return {}
+    return {key: Presence.PRESENT if each else Presence.ABSENT for key, each in stated.items()}
