@@ -2,7 +2,9 @@
 
 from contextlib import suppress
 
+import numpy as np
 import psutil
+import pytest
 
 from cxr_admin_ui.web import formats
 from cxr_models.training.options import MODEL_NAMES
@@ -15,7 +17,7 @@ from cxr_worker.versions import datasets, retraining
 from tests.support.cases import add_case
 from tests.support.cohort import write_cohort
 from tests.support.processes import wait_until
-from tests.support.radiographs import file_bytes, radiograph
+from tests.support.radiographs import chest_pixels, file_bytes, radiograph
 from tests.ui.browser import with_its_jobs
 from tests.ui.client import Web, words
 
@@ -114,6 +116,28 @@ def test_only_labelled_cases_that_can_be_read_are_used(web):
     for status in (Status.ANALYSED, Status.FAILED, Status.QUARANTINED):
         add_labelled_image(store, status=status, patient_id=status)
     assert [example.patient for example in datasets.labelled_cases(store)] == [Status.ANALYSED]
+
+
+@pytest.mark.parametrize(
+    ("move", "directions"), [(np.fliplr, "RF"), (np.rot90, "FR"), (np.asarray, "LH")]
+)
+def test_a_labelled_image_is_set_upright_unless_its_header_is_wrong(tmp_path, move, directions):
+    plain, moved = tmp_path / "plain.dcm", tmp_path / "moved.dcm"
+    plain.write_bytes(file_bytes(radiograph()))
+    moved.write_bytes(
+        file_bytes(radiograph(move(chest_pixels()), PatientOrientation=[*directions]))
+    )
+    np.testing.assert_array_equal(datasets.load_picture(moved), datasets.load_picture(plain))
+
+
+def test_a_job_that_the_first_release_began_is_finished(web):
+    add_labelled_image(web.site.store, patient_id="P0")
+    web.program().post("/api/jobs/validation", json={})
+    begun = retraining.work_folder(web.site.settings) / "job-1.examples.json"
+    begun.write_text('[{"path": "a.dcm", "label": "normal", "patient": "P0"}]')
+    run_next(web.site.settings, web.site.store)
+    assert [job.state for job in web.site.rows(ModelJob)] == [JobState.DONE]
+    assert not begun.exists()
 
 
 def test_the_command_validates_only_the_named_split_of_the_labelled_cases(web):

@@ -126,7 +126,8 @@ class _Run:
         self, dataset: str | None, findings: Sequence[Finding], split: str | None = None
     ) -> list[Example]:
         """As they were at the first start: checkpoints are good only for the same labels."""
-        frozen = work_folder(self._settings) / f"{self._name}.examples.json"
+        # Not examples.json, where a job that release 0.1.0 began has a list of another form.
+        frozen = work_folder(self._settings) / f"{self._name}.labels.json"
         if frozen.exists():
             return _EXAMPLES.validate_json(frozen.read_bytes())
         self._report(Progress("listing images", 0))

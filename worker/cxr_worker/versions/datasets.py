@@ -4,21 +4,25 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from sqlalchemy import select
 
 from cxr_models.arrays import Picture
+from cxr_models.chest_check import ChestCheck
 from cxr_models.examples import Example, patient_key
 from cxr_models.findings import Finding, Presence
 from cxr_models.label_files import LabelError, read_examples
 from cxr_models.label_files.words import parse_view
 from cxr_models.reader import NotAChest
 from cxr_models.training.catalogue import CATALOGUE
+from cxr_models.version import ModelVersion
 from cxr_node.dicom.header import ADULT_AGE, Header, read_dataset
 from cxr_node.errors import Declined, Unreadable
 from cxr_node.faults import SetupError
 from cxr_node.pixels import open_image
+from cxr_node.pixels.orientation import Orientation
 from cxr_node.store import Store, integrity
 from cxr_node.store.reviews import LABELLABLE
 from cxr_node.store.tables import IS_LABELLED, Case, Label
@@ -30,11 +34,20 @@ _SPLITS = ("train",) * 10 + ("val",) * 3 + ("test",) * 7
 
 
 def load_picture(path: Path) -> Picture:
-    """The very picture that the node would score."""
+    """The very picture that the node would score: upright, unless the pixels refute the header."""
     try:
-        return open_image(path).picture
+        image = open_image(path)
     except Declined as reason:
         raise NotAChest(str(reason)) from reason
+    if image.orientation.is_upright:
+        return image.picture
+    upright = image.orientation.upright(image.picture)
+    return image.picture if _chest_check().survey(upright).objection else upright
+
+
+@cache
+def _chest_check() -> ChestCheck:
+    return ChestCheck.of(ModelVersion.shipped())
 
 
 def with_catalogue(findings: Sequence[Finding]) -> tuple[Finding, ...]:
@@ -96,7 +109,10 @@ def case_names(store: Store) -> dict[Path, str]:
 
 def _completed(example: Example) -> Example:
     try:
-        return _described(example, Header.of(read_dataset(example.path, pixels=False)))
+        header = read_dataset(example.path, pixels=False)
+        if not Orientation.of(header).is_upright:  # Boxes may have been drawn either way up.
+            example = replace(example, boxes=())
+        return _described(example, Header.of(header))
     except Unreadable, OSError:
         return example  # A PNG or JPEG, or a bad file, which loading will report.
 
