@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from cxr_cli.paths import files_in
 from cxr_cli.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ def analyse(
 ) -> None:
     """Analyse files. The exit status is 1 if any could not be read."""
     from cxr_node.logs import configure_logging
-    from cxr_worker.analysis.files import analyse_files, files_in, open_version, with_own_models
+    from cxr_worker.analysis.files import analyse_files, open_version, with_own_models
 
     configure_logging()
     files = files_in(paths)

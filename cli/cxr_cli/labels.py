@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from cxr_cli.paths import files_in
 from cxr_node.faults import SetupError
 
 app = typer.Typer(help="Read labels from reports.", no_args_is_help=True, rich_markup_mode=None)
@@ -30,7 +31,6 @@ def read(
 ) -> None:
     """Say what each report states of each finding. The exit status is 1 if any is unreadable."""
     from cxr_models import reports
-    from cxr_worker.analysis.files import files_in
 
     try:
         reader = reports.ReportReader(terms or ())

@@ -54,25 +54,6 @@ def with_own_models(
         yield version
 
 
-def files_in(paths: Sequence[Path]) -> list[Path]:
-    """The files named, and those in the folders named, less hidden ones."""
-    files = []
-    for path in paths:
-        if not path.is_dir():
-            files.append(path)
-            continue
-        inside = [
-            file
-            for file in sorted(path.rglob("*"))
-            if file.is_file()
-            and not any(part.startswith(".") for part in file.relative_to(path).parts)
-        ]
-        if not inside:
-            raise SetupError(f"{path} holds no files")
-        files += inside
-    return files
-
-
 def analyse_files(
     files: Sequence[Path], version: ModelVersion, out: Path | None
 ) -> Iterator[Outcome]:
