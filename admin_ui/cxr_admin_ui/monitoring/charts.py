@@ -55,24 +55,30 @@ class Chart:
         return round(_TOP + (1 - y / self.highest) * (self.height - _TOP - _BOTTOM), 1)
 
     def bar(self, place: int, of: int, low: float, high: float, tone: str, text: str) -> None:
+        """Add a bar from `low` to `high`, at one of so many places."""
         left, right = self._x((place + 0.12) / of), self._x((place + 0.88) / of)
         size = round(right - left, 1), round(self._y(low) - self._y(high), 1)
         if high > low:
             self.bars.append(Mark(left, self._y(high), tone, text, *size))
 
     def dot(self, x: float, y: float, tone: str, text: str, radius: float = 2.5) -> None:
+        """Add a point, with the text that hovering shows."""
         self.dots.append(Mark(self._x(x), self._y(y), tone, text, radius))
 
     def line(self, points: Sequence[tuple[float, float]], tone: str) -> None:
+        """Add a line through these points."""
         self.lines.append((tone, " ".join(f"{self._x(x)},{self._y(y)}" for x, y in points)))
 
     def rule(self, x: float, text: str) -> None:
+        """Add an upright line with a caption."""
         self.rules.append(Mark(self._x(x), _TOP, text=text))
 
     def label_shares(self) -> None:
+        """Mark the x axis from 0 to 100%."""
         self.x_ticks = [Mark(self._x(n / 5), 0, text=f"{n / 5:.0%}") for n in range(6)]
 
     def label_days(self, days: Sequence[date]) -> None:
+        """Mark the x axis with a few of these days, the last among them."""
         for place in range(len(days) - 1, -1, -(len(days) // 5 + 1)):
             self.x_ticks.append(Mark(self._x((place + 0.5) / len(days)), 0, text=_day(days[place])))
 
@@ -84,6 +90,7 @@ def _day(day: date) -> str:
 def stacked(
     legend: dict[str, str], counts: Mapping[date, Sequence[int]], width: int, height: int
 ) -> Chart:
+    """A bar for each day, in the parts that the legend names."""
     chart = Chart(max(map(sum, counts.values())), width=width, height=height, legend=legend)
     chart.label_days(list(counts))
     for place, (day, parts) in enumerate(counts.items()):

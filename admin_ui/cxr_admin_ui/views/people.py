@@ -25,6 +25,7 @@ class UserChange(Named):
 @blueprint.get("/users")
 @for_admins
 def index(**shown_once: str) -> str:
+    """The users and tokens, with any secret that was just made."""
     with site.db.read() as session:
         return render_template(
             "people.html",
@@ -41,6 +42,7 @@ def index(**shown_once: str) -> str:
 @blueprint.post("/users")
 @for_admins
 def add() -> ResponseReturnValue:
+    """Invite a user."""
     grant = Grant.read()
     with site.db.write() as session:
         secret = users.invite(session, visitor.actor, grant.name, grant.role)
@@ -50,6 +52,7 @@ def add() -> ResponseReturnValue:
 @blueprint.post("/users/change")
 @for_admins
 def change() -> ResponseReturnValue:
+    """Change another user's role or access."""
     wanted, secret = UserChange.read(), None
     with site.db.write() as session:
         audit.lock(session)
@@ -76,6 +79,7 @@ def change() -> ResponseReturnValue:
 @blueprint.post("/tokens")
 @for_admins
 def create_token() -> ResponseReturnValue:
+    """Make a token, and show it once."""
     grant = Grant.read()
     with site.db.write() as session:
         secret = credentials.create_token(
@@ -87,6 +91,7 @@ def create_token() -> ResponseReturnValue:
 @blueprint.post("/tokens/revoke")
 @for_admins
 def revoke_token() -> ResponseReturnValue:
+    """Withdraw a token."""
     name = Named.read().name
     with site.db.write() as session:
         credentials.revoke_token(session, visitor.actor, name)

@@ -23,6 +23,7 @@ class Readers:
         self._lock = threading.Lock()
 
     def get(self, version_id: str) -> Reader:
+        """The reader of this version, which is loaded if need be."""
         return self._get(version_id)[0]
 
     def check(self, version_id: str) -> None:

@@ -34,6 +34,7 @@ class TrainingRequest(_Request):
     sensitivity: Annotated[float, Field(ge=0.5, le=1)] = 0.9
 
     def options(self, parent: ModelVersion) -> TrainingOptions:
+        """How to fine-tune this version, or a SetupError if it cannot be."""
         try:
             return TrainingOptions(
                 parent=parent,
@@ -51,6 +52,7 @@ class ValidationRequest(_Request):
 
 
 def dataset_names(settings: Settings) -> list[str]:
+    """The data sets that web.datasets_dir offers."""
     folder = settings.web.datasets_dir
     if folder is None or not folder.is_dir():
         return []
@@ -66,6 +68,7 @@ def dataset_path(settings: Settings, name: str) -> Path:
 
 
 def obstacle_to_training(settings: Settings, session: Session) -> str | None:
+    """Why a training job could not run, or None if it could."""
     if settings.web.run_jobs:
         return None if retraining.can_train() else retraining.HOW_TO_INSTALL
     # Without a trainer the job just waits, but one that cannot train would fail it.
@@ -76,6 +79,7 @@ def obstacle_to_training(settings: Settings, session: Session) -> str | None:
 def submit(
     settings: Settings, store: Store, actor: str, request: TrainingRequest | ValidationRequest
 ) -> ModelJob:
+    """Queue a job, unless it cannot run or the same one is unfinished."""
     registry = Registry(settings, store)
     version = registry.open(request.version) if request.version else registry.active()
     if request.dataset is not None:
@@ -112,10 +116,12 @@ def cancel(session: Session, actor: str, job_id: int) -> None:
 
 
 def locked(session: Session, job_id: int) -> ModelJob:
+    """A job's row, fresh and locked until the transaction ends."""
     return session.get_one(ModelJob, job_id, with_for_update=True, populate_existing=True)
 
 
 def finish(session: Session, job: ModelJob, state: JobState, outcome: str) -> None:
+    """End a job, in its log and in the audit trail."""
     job.state, job.outcome, job.finished_at = state, outcome, now()
     note(session, job, outcome)
     # Not the outcome: a failure can quote a label file, and so a patient's ID.
@@ -123,18 +129,22 @@ def finish(session: Session, job: ModelJob, state: JobState, outcome: str) -> No
 
 
 def note(session: Session, job: ModelJob, text: str) -> None:
+    """Add a line to a job's log."""
     session.add(ModelJobEvent(job_id=job.id, text=text))
 
 
 def unfinished(session: Session) -> list[ModelJob]:
+    """The jobs that wait or run, oldest first."""
     query = select(ModelJob).where(ModelJob.state.in_(UNFINISHED)).order_by(ModelJob.id)
     return list(session.scalars(query))
 
 
 def latest(session: Session, count: int) -> list[ModelJob]:
+    """The newest jobs, newest first."""
     return list(session.scalars(select(ModelJob).order_by(ModelJob.id.desc()).limit(count)))
 
 
 def events(session: Session, job_id: int) -> list[ModelJobEvent]:
+    """A job's log and losses, in order."""
     query = select(ModelJobEvent).filter_by(job_id=job_id).order_by(ModelJobEvent.id)
     return list(session.scalars(query))

@@ -127,7 +127,7 @@ def _recent_work(session: Session) -> Iterator[Metric]:
     scored = select(Score.finding, Score.band).where(
         Score.case_id.in_(select(Case.id).where(Case.finished_at > since)), Score.band.is_not(None)
     )
-    counts = Counter(session.execute(scored).tuples())
+    counts = Counter((finding, band) for finding, band in session.execute(scored))
     for finding in sorted({finding for finding, _ in counts}):
         for band in Band:
             bands.add_metric([finding, band], counts[finding, band])

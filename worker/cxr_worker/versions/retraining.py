@@ -23,6 +23,7 @@ HOW_TO_INSTALL = (
 
 
 def can_train() -> bool:
+    """Whether the train extra is installed."""
     return all(map(importlib.util.find_spec, ("torch", "onnx", "onnxruntime")))
 
 
@@ -35,6 +36,7 @@ def give_way_to_triage() -> None:
 
 
 def work_folder(settings: Settings) -> Path:
+    """Where jobs keep their checkpoints."""
     folder = settings.data_dir / ".training"  # Hidden, and so left out of backups.
     folder.mkdir(mode=0o700, exist_ok=True)
     return folder
@@ -46,6 +48,7 @@ def train_version(
     options: TrainingOptions,
     progress: Callable[[Progress], None],
 ) -> ModelVersion:
+    """Train a version into `out`, without registering it."""
     if not can_train():
         raise SetupError(HOW_TO_INSTALL)
     from cxr_models.training.pipeline import train
