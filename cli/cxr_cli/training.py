@@ -62,7 +62,7 @@ def train(
         int | None, typer.Option(min=2, help="Cross-validate from scratch, and keep no version.")
     ] = None,
     pretrained: Annotated[
-        bool, typer.Option(help="From scratch, download pretrained weights and use teachers.")
+        bool, typer.Option(help="From scratch, download pretrained weights and use a teacher.")
     ] = True,
     sensitivity: Annotated[
         float, typer.Option(min=0.5, max=1, help="What the flag threshold aims at.")

@@ -1,4 +1,4 @@
-"""What the networks learn from: labels, teachers and boxes."""
+"""What the networks learn from: labels, the teacher and boxes."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +21,6 @@ from cxr_models.training.options import TrainingOptions, no_progress
 from cxr_models.training.recipes import plans
 from cxr_models.training.run import Run
 from cxr_models.training.targets import Targets
-from cxr_models.training.teachers import TEACHERS
 from cxr_models.version import ModelVersion
 from tests.support.cohort import patient
 
@@ -30,8 +29,7 @@ OPTIONS = TrainingOptions(models=("inasnet",), epochs=1)
 
 @pytest.fixture(autouse=True)
 def nothing_is_downloaded(monkeypatch):
-    for name in ("start_resnet18", "start_dinov2"):
-        monkeypatch.setattr(pretrained, name, lambda *_: None)
+    monkeypatch.setattr(pretrained, "start_resnet18", lambda *_: None)
 
 
 @pytest.fixture(scope="module")
@@ -47,22 +45,22 @@ def data():
     return read_dataset(examples, load, ChestCheck.of(ModelVersion.shipped()), no_progress)
 
 
-def test_each_teacher_is_trained_once_and_reads_every_chest(data, tmp_path):
+def test_the_teacher_is_trained_once_and_reads_every_chest(data, tmp_path):
     stages = []
     for _ in range(2):
         Run(data, data, tmp_path, OPTIONS, lambda at: stages.append(at.stage)).model("inasnet")
 
     trained = [stage for stage in stages if stage.startswith("training")]
-    assert trained == ["training resnet", "training dinov2", "training inasnet"]
-    taught = torch.load(tmp_path / "dinov2 targets.pt")
+    assert trained == ["training teacher", "training inasnet"]
+    taught = torch.load(tmp_path / "soft targets.pt")
     assert taught["logits"].shape == (4, 1)
-    assert taught["maps"].shape == (4, 34, 10, 10)
+    assert taught["maps"].shape == (4, 36, 10, 10)
     assert taught["maps"].isfinite().all()
 
 
-def test_a_longer_run_is_no_longer_for_the_teachers():
+def test_a_longer_run_is_no_longer_for_the_teacher():
     usual, longer = plans(TrainingOptions()), plans(TrainingOptions(epochs=200))
-    assert all(longer[name] == usual[name] for name in TEACHERS)
+    assert longer["teacher"] == usual["teacher"]
     assert longer["twoscale"].epochs == 200
 
 
@@ -101,5 +99,7 @@ def test_a_box_moves_with_its_chest(step):
 
     batch = Batches(targets, "", plan, 0, False).at(step, 48)
 
-    bright, boxed = batch.images > 1, batch.places > 0.5
-    assert (bright & boxed).sum() / (bright | boxed).sum() > 0.8
+    for image, place in zip(batch.images[:, 0], batch.places[:, 0], strict=True):
+        bright, boxed = image > (image.min() + image.max()) / 2, place > 0.5
+        centres = [each.nonzero().float().mean(0) for each in (bright, boxed)]
+        torch.testing.assert_close(*centres, atol=1, rtol=0)

@@ -12,7 +12,6 @@ class Classifier(nn.Module):
         self.features = features
         self.width = width  #: channels of the last map
         self.head = nn.Sequential(*head)
-        self.paces: dict[nn.Module, float] = {}  #: parts that learn at a multiple of the rate
 
     def forward(self, image: Tensor) -> Tensor:
         return self.classify(self.features(image))

@@ -1,4 +1,4 @@
-"""ResNet-18 (He et al., CVPR 2016) on one grey channel: the trunk of the chest check and teachers.
+"""ResNet-18 (He et al., CVPR 2016) on one grey channel: for the chest check and the teacher.
 
 Attributes carry timm's names, so that its ImageNet weights load as they are.
 """

@@ -1,4 +1,4 @@
-"""What a teacher makes of each chest. A map of features says far more than a label does."""
+"""What the teacher makes of each chest. A map of features says far more than a label does."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,13 +14,14 @@ from cxr_models.training.dataset import Chest
 from cxr_models.training.devices import mixed_precision
 from cxr_models.training.options import Progress, ProgressCallback
 from cxr_models.training.targets import Targets
-from cxr_models.training.teachers import Teacher
+from cxr_models.training.teacher import Teacher
 from cxr_models.version import ModelVersion
 from cxr_models.version.manifest import InputRecipe
 
 _BATCH = 16
 _BASIS_CHESTS = 256
 _CELLS = 10
+_COMPONENTS = (24, 12)  #: the principal ones that are taught, of each of the teacher's maps
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def distil(
     stages = zip(*_maps(teacher.eval(), recipe, sample), strict=True)
     bases = [
         _principal_components(torch.cat(stage), count)
-        for stage, count in zip(stages, teacher.components, strict=True)
+        for stage, count in zip(stages, _COMPONENTS, strict=True)
     ]
     logits, reduced = [], []
     for maps in _maps(teacher, recipe, chests):
@@ -55,7 +56,7 @@ def distil(
         alike = [nn.functional.interpolate(part, _CELLS, mode="bilinear") for part in parts]
         logits.append(teacher.classify(maps[-1]).cpu())
         reduced.append(torch.cat(alike, 1).half().cpu())
-        progress(Progress("distilling a teacher", min(1, len(logits) * _BATCH / len(chests))))
+        progress(Progress("distilling the teacher", min(1, len(logits) * _BATCH / len(chests))))
     scores = torch.cat(logits)
     scores[:, torch.from_numpy(targets.kinds)] = torch.nan  # It saw too few sources to tell them.
     return SoftTargets(scores, torch.cat(reduced), VIEW_SIDES[recipe.view] / FIELD_SIDE)

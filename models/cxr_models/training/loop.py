@@ -62,9 +62,9 @@ class Loop:
     def __init__(self, objective: Objective, job: Job, device: torch.device) -> None:
         objective.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._objective, self._job, self._device = objective, job, device
-        self._optimisers = Optimisers(objective, job.plan, objective.model.paces)
+        self._optimisers = Optimisers(objective, job.plan)
         self._batches = Batches(
-            objective.targets, job.name, job.plan, job.seed, bool(objective.teachers)
+            objective.targets, job.name, job.plan, job.seed, bool(objective.teacher)
         )
         self._position = _Position()
         self._best: dict[str, Tensor] = {}

@@ -1,7 +1,5 @@
 """What training minimises."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -18,7 +16,7 @@ _MAP_WEIGHT = 2.0
 _PLACE_WEIGHT = 0.4
 #: A cell's activation is in units of log-odds, and spreads over several.
 _PLACE_TEMPERATURE = 3.0
-#: Softening both sides lets the teachers' surer answers count, and not only their doubts.
+#: Softening both sides lets the teacher's surer answers count, and not only its doubts.
 _TEMPERATURE = 2.0
 
 
@@ -29,14 +27,14 @@ class Objective(nn.Module):
     kinds: Tensor
 
     def __init__(
-        self, model: Classifier, plan: Plan, targets: Targets, teachers: Sequence[SoftTargets] = ()
+        self, model: Classifier, plan: Plan, targets: Targets, teacher: SoftTargets | None = None
     ) -> None:
         super().__init__()
-        self.model, self.targets, self.teachers, self._plan = model, targets, teachers, plan
+        self.model, self.targets, self.teacher, self._plan = model, targets, teacher, plan
         self.register_buffer("weights", torch.from_numpy(targets.weights))
         self.register_buffer("kinds", torch.from_numpy(targets.kinds))
-        if channels := sum(each.maps.shape[1] for each in teachers if each.maps is not None):
-            self.projection = nn.Conv2d(model.width, channels, 1)
+        if teacher and teacher.maps is not None:
+            self.projection = nn.Conv2d(model.width, teacher.maps.shape[1], 1)
             nn.init.normal_(self.projection.weight, std=0.1 / model.width**0.5)
 
     def forward(self, batch: Batch) -> Tensor:
@@ -49,35 +47,26 @@ class Objective(nn.Module):
         # The source gives a kind away, so its labels must not shape what the others share.
         logits = torch.where(self.kinds, self.model.head[-1](hidden.detach()), logits)
         loss = label_loss(logits, batch.labels, self._plan.smoothing) * batch.trust[:, None]
-        if self.teachers:
-            taught = torch.stack([each.logits[batch.chests.cpu()] for each in self.teachers])
-            taught = taught.mean(0).to(logits.device)
+        if self.teacher:
+            taught = self.teacher.logits[batch.chests.cpu()].to(logits.device)
             imitation = label_loss(logits / _TEMPERATURE, (taught / _TEMPERATURE).sigmoid())
             share = torch.where(batch.labels.isnan(), 1, _TEACHER_SHARE)
             loss = loss.lerp(
                 _TEMPERATURE**2 * imitation, share * ~taught.isnan() * ~batch.painted[:, None]
             )
-        total = loss @ self.weights
-        if hasattr(self, "projection"):
-            total = total + _MAP_WEIGHT * ~batch.painted * self._map_error(last_map, batch)
-        if self._plan.places:
-            total = total + _PLACE_WEIGHT * self._place_error(last_map, batch)
-        return total.mean()
+        total = loss @ self.weights + _PLACE_WEIGHT * self._place_error(last_map, batch)
+        return (total + _MAP_WEIGHT * ~batch.painted * self._map_error(last_map, batch)).mean()
 
     def _map_error(self, last_map: Tensor, batch: Batch) -> Tensor:
-        """Every cell must predict the teachers' features there, whatever style it was shown in."""
+        """Every cell must predict the teacher's features there, whatever style it was shown in."""
+        if not self.teacher or self.teacher.maps is None:
+            return last_map.new_zeros(())
+        maps = self.teacher.maps[batch.chests.cpu()].to(last_map.device, torch.float32)
         grid = functional.affine_grid(batch.affines, list(last_map.shape), align_corners=False)
-        wanted = [
-            functional.grid_sample(
-                teacher.maps[batch.chests.cpu()].to(last_map.device, torch.float32),
-                grid / teacher.extent,
-                padding_mode="border",
-                align_corners=False,
-            )
-            for teacher in self.teachers
-            if teacher.maps is not None
-        ]
-        error: Tensor = (self.projection(last_map) - torch.cat(wanted, 1)).square().mean((1, 2, 3))
+        wanted = functional.grid_sample(
+            maps, grid / self.teacher.extent, padding_mode="border", align_corners=False
+        )
+        error: Tensor = (self.projection(last_map) - wanted).square().mean((1, 2, 3))
         return error
 
     def _place_error(self, last_map: Tensor, batch: Batch) -> Tensor:

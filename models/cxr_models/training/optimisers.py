@@ -1,6 +1,5 @@
 """The optimisers that recipes name, behind one `step`."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -12,7 +11,7 @@ _WEIGHT_DECAY = 0.05
 
 
 class Optimisers:
-    def __init__(self, module: nn.Module, plan: Plan, paces: Mapping[nn.Module, float]) -> None:
+    def __init__(self, module: nn.Module, plan: Plan) -> None:
         self._module = module
         self._clip = plan.robust
         kernels = [
@@ -25,8 +24,7 @@ class Optimisers:
         # PyTorch's Muon takes only matrices, so it is given views of the kernels.
         self._views = [(kernel, _as_matrix(kernel.data)) for kernel in kernels]
         rest = [p for p in module.parameters() if not any(p is kernel for kernel in kernels)]
-        pace = {p: factor for part, factor in paces.items() for p in part.parameters()}
-        groups = [_group(p, plan, pace.get(p, 1)) for p in rest]
+        groups = [_group(p, plan) for p in rest]
         self._all: list[torch.optim.Optimizer] = [
             torch.optim.Adam(groups, fused=True, decoupled_weight_decay=plan.robust)
         ]
@@ -68,8 +66,8 @@ def _as_matrix(kernel: Tensor) -> Tensor:
     return kernel.permute(0, 2, 3, 1).view(len(kernel), -1)
 
 
-def _group(parameter: Tensor, plan: Plan, pace: float) -> dict[str, Any]:
-    rate, decay = plan.rate * pace, _WEIGHT_DECAY if plan.robust else 2 * plan.l2
+def _group(parameter: Tensor, plan: Plan) -> dict[str, Any]:
+    rate, decay = plan.rate, _WEIGHT_DECAY if plan.robust else 2 * plan.l2
     if plan.optimiser is Optimiser.RELATIVE_ADAM:
         rate *= float(parameter.detach().square().mean().sqrt()) + 1e-4
     elif plan.optimiser is Optimiser.MUON and parameter.ndim == 2:

@@ -93,6 +93,8 @@ def package(
         else:  # A site's own network shares no finding with these, and is not fitted again.
             width = 1 + max(output.index for output in network.outputs.values())
             served[name] = np.zeros((len(val), width), np.float32)
+    # A kind's score includes its parent's, which is unknown here if a site's own network gives it.
+    findings = tuple(each for each in findings if each.parent in (None, *(f.key for f in findings)))
     manifest = fit_manifest(draft, served, val, options.sensitivity, findings)
     shifts = _shifts(manifest, served, served | exact, val)
     quantised = (

@@ -3,9 +3,8 @@
 import torch
 from huggingface_hub import constants, hf_hub_download
 from safetensors.torch import load_file
-from torch import Tensor, nn
+from torch import Tensor
 
-from cxr_models.architectures import vit
 from cxr_models.architectures.cresnext import CARDINALITY, STAGES, STEM_WIDTH, CResNeXt
 from cxr_models.architectures.resnet import ResNet18
 from cxr_models.training.options import TrainingError
@@ -28,20 +27,6 @@ def start_resnet18(trunk: ResNet18) -> None:
     weights = download("timm/resnet18.tv_in1k")
     weights["conv1.weight"] = weights["conv1.weight"].sum(1, keepdim=True)
     trunk.load_state_dict(weights, strict=False)  # it has no classifier, and may lack stages
-
-
-def start_dinov2(trunk: vit.VisionTransformer) -> None:
-    """Load DINOv2's weights, with its positions resampled to our grid."""
-    weights = download("timm/vit_small_patch14_dinov2.lvd142m")
-    places = weights["pos_embed"]
-    grid = places[:, 1:].mT.reshape(1, -1, 37, 37)
-    weights |= {
-        "patches.weight": weights["patch_embed.proj.weight"].sum(1, keepdim=True),
-        "patches.bias": weights["patch_embed.proj.bias"],
-        "summary": weights["cls_token"] + places[:, :1],
-        "places": nn.functional.interpolate(grid, vit.CELLS, mode="bicubic", antialias=True),
-    }
-    trunk.load_state_dict({name: weights[name] for name in trunk.state_dict()})
 
 
 def start_cresnext(model: CResNeXt) -> None:

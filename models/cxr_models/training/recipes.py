@@ -6,6 +6,8 @@ from enum import Enum, auto
 from cxr_models.training.options import Recipe, TrainingOptions
 from cxr_models.version.manifest import InputRecipe, View
 
+TEACHER = "teacher"
+
 
 class Optimiser(Enum):
     ADAM = auto()
@@ -41,10 +43,9 @@ class Plan:
     geometry: Geometry | None = Geometry()
     #: Pairs of a fraction done, and the smaller input size that is used until then.
     early_sizes: tuple[tuple[float, int], ...] = ()
-    teachers: tuple[str, ...] = ()
+    taught: bool = False  #: by the teacher
     #: Whether `targets`, `batches` and `objective` take their measures against learning the source.
     robust: bool = True
-    places: bool = True  #: whether its heat learns from boxes
     l2: float = 0
     smoothing: float = 0.01
     time_share: float = 1
@@ -64,39 +65,17 @@ def _chest(size: int, *, pattern: bool = False) -> InputRecipe:
 
 
 # Trained for long, a teacher learns the sources and the wrong labels by heart.
-_TEACHERS = {
-    "resnet": Plan(_chest(160), 2.5, 24, 4e-4, time_share=9, capped=True),
-    "dinov2": Plan(_lungs(168), 1.5, 24, 1e-4, places=False, time_share=8, capped=True),
-}
-_ONE, _BOTH = ("resnet",), ("resnet", "dinov2")
-# No two have the same view and teachers, so that they do not all make the same mistakes.
+_TEACHER = Plan(_chest(160), 2.5, 24, 4e-4, time_share=9, capped=True)
+# They differ in view and in the samples drawn, so that they do not all make the same mistakes.
 # Small inputs come first: they cost a fraction as much, and most of what is learnt carries over.
 _DEFAULT = {
-    "cresnext": Plan(
-        _lungs(256), 12, 16, 4e-4, early_sizes=((0.5, 192),), teachers=_BOTH, time_share=18
-    ),
-    "twoscale": Plan(
-        _chest(224, pattern=True), 12, 24, 1e-3, Optimiser.MUON, teachers=_ONE, time_share=9
-    ),
+    "cresnext": Plan(_lungs(256), 12, 16, 4e-4, early_sizes=((0.5, 192),), time_share=18),
+    "twoscale": Plan(_chest(224, pattern=True), 12, 24, 1e-3, Optimiser.MUON, time_share=9),
     "focuscovid": Plan(
-        _lungs(224),
-        12,
-        16,
-        1e-3,
-        Optimiser.MUON,
-        early_sizes=((0.55, 160),),
-        teachers=_ONE,
-        time_share=16,
+        _lungs(224), 12, 16, 1e-3, Optimiser.MUON, early_sizes=((0.55, 160),), time_share=16
     ),
     "inasnet": Plan(
-        _chest(224),
-        12,
-        16,
-        1.5e-3,
-        Optimiser.MUON,
-        early_sizes=((0.4, 160),),
-        teachers=_BOTH,
-        time_share=14,
+        _chest(224), 12, 16, 1.5e-3, Optimiser.MUON, early_sizes=((0.4, 160),), time_share=14
     ),
 }
 
@@ -116,10 +95,10 @@ def _paper(name: str, recipe: InputRecipe) -> Plan:
 
 
 def plans(options: TrainingOptions) -> dict[str, Plan]:
-    """What to train, teachers first."""
+    """What to train, the teacher first."""
     students = {name: _student(name, options) for name in options.models}
-    needed = {teacher for plan in students.values() for teacher in plan.teachers}
-    chosen = {name: plan for name, plan in _TEACHERS.items() if name in needed} | students
+    taught = any(plan.taught for plan in students.values())
+    chosen = ({TEACHER: _TEACHER} if taught else {}) | students
     for name, plan in chosen.items():
         epochs = options.epochs or plan.epochs
         chosen[name] = replace(plan, epochs=min(epochs, plan.epochs) if plan.capped else epochs)
@@ -133,4 +112,4 @@ def _student(name: str, options: TrainingOptions) -> Plan:
         return _paper(name, recipe)
     if options.parent:
         return Plan(recipe, 5, 16, 1e-3, Optimiser.RELATIVE_ADAM)
-    return plan if options.pretrained else replace(plan, teachers=())
+    return replace(plan, taught=options.pretrained)

@@ -15,9 +15,9 @@ from cxr_models.training.distillation import SoftTargets, distil, remember
 from cxr_models.training.loop import Job, Loop, save_whole
 from cxr_models.training.objective import Objective
 from cxr_models.training.options import ProgressCallback, Recipe, TrainingError, TrainingOptions
-from cxr_models.training.recipes import plans
+from cxr_models.training.recipes import TEACHER, plans
 from cxr_models.training.targets import Targets
-from cxr_models.training.teachers import TEACHERS, Teacher
+from cxr_models.training.teacher import Teacher
 
 
 class Run:
@@ -37,8 +37,6 @@ class Run:
         self._device = choose_device(options.device)
         self.plans = plans(options)
         self._claim_folder()
-        if any(name in TEACHERS for name in self.plans):
-            starts.download_all(self.plans, options)
 
     def _claim_folder(self) -> None:
         """Checkpoints made from other data, options or recipes must not be resumed."""
@@ -58,9 +56,6 @@ class Run:
 
     def _trained(self, name: str) -> Classifier:
         options, plan = self._options, self.plans[name]
-        teachers = list(map(self._soft_targets, plan.teachers))
-        if options.parent and plan.robust:
-            teachers.append(remember(options.parent, name, self._train))
         share = plan.time_share / sum(each.time_share for each in self.plans.values())
         job = Job(
             name,
@@ -72,16 +67,23 @@ class Run:
             keep_statistics=options.parent is not None,
         )
         torch.manual_seed(options.seed)
+        # Before the teacher trains, so that a download that fails does so at once.
         model = starts.first_weights(name, plan, self._train, options)
-        Loop(Objective(model, plan, self._train, teachers), job, self._device).run(self._progress)
+        teacher = None
+        if plan.taught:
+            teacher = self._distilled()
+        elif options.parent and plan.robust:
+            teacher = remember(options.parent, name, self._train)
+        torch.manual_seed(options.seed)
+        Loop(Objective(model, plan, self._train, teacher), job, self._device).run(self._progress)
         return model
 
-    def _soft_targets(self, name: str) -> SoftTargets:
-        path = self._folder / f"{name} targets.pt"
+    def _distilled(self) -> SoftTargets:
+        path = self._folder / "soft targets.pt"
         if not path.exists():
-            teacher = self._trained(name)
+            teacher = self._trained(TEACHER)
             assert isinstance(teacher, Teacher)
-            distilled = distil(teacher, self.plans[name].input, self._train, self._progress)
+            distilled = distil(teacher, self.plans[TEACHER].input, self._train, self._progress)
             save_whole(vars(distilled), path)
         return SoftTargets(**torch.load(path, weights_only=True))
 

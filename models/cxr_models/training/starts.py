@@ -1,7 +1,5 @@
 """The weights that a network starts from."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import torch
 from torch import nn
@@ -14,17 +12,17 @@ from cxr_models.export.folding import unfold_batch_norm
 from cxr_models.export.restore import restore
 from cxr_models.training import pretrained
 from cxr_models.training.options import TrainingOptions
-from cxr_models.training.recipes import Plan
+from cxr_models.training.recipes import TEACHER, Plan
 from cxr_models.training.targets import Targets
-from cxr_models.training.teachers import TEACHERS
+from cxr_models.training.teacher import Teacher
 
 _SAMPLES = 32
 
 
 def first_weights(name: str, plan: Plan, targets: Targets, options: TrainingOptions) -> Classifier:
-    """A teacher's pretrained ones, an earlier version's, or random ones."""
-    if name in TEACHERS:
-        return TEACHERS[name](len(targets.keys))
+    """The teacher's pretrained ones, an earlier version's, or random ones."""
+    if name == TEACHER:
+        return Teacher(len(targets.keys))
     if options.parent:
         return restore(options.parent, name, targets.keys)
     model = ARCHITECTURES[name](len(targets.keys))
@@ -35,17 +33,9 @@ def first_weights(name: str, plan: Plan, targets: Targets, options: TrainingOpti
         chosen = np.random.default_rng(0).permutation(len(chests))[:_SAMPLES]
         samples = torch.from_numpy(np.stack([chests[at].input(plan.input) for at in chosen]))
         unfold_batch_norm(restore(options.start, name, targets.keys), model, samples)
-    elif isinstance(model, CResNeXt) and plan.teachers:
+    elif isinstance(model, CResNeXt) and plan.taught:
         pretrained.start_cresnext(model)
     return model
-
-
-def download_all(plans: Mapping[str, Plan], options: TrainingOptions) -> None:
-    """A download that fails should do so before any training."""
-    for name in plans.keys() & TEACHERS.keys():
-        TEACHERS[name](1)
-    if "cresnext" in plans and not options.start:
-        pretrained.start_cresnext(CResNeXt(1))
 
 
 def _add_batch_norm(model: TwoScale) -> None:

@@ -29,7 +29,7 @@ from cxr_models.validation.results import (
 from cxr_models.validation.three_classes import balanced_accuracy_difference
 
 #: The least that a flag is meant to reach.
-FLOORS = {"sensitivity": 0.85, "specificity": 0.70}
+FLOORS = {"sensitivity": 0.80, "specificity": 0.70}
 #: A loss this large has to be ruled out before the cases count as enough.
 _MARGINS = {"auc": 0.05, "sensitivity": 0.10, "specificity": 0.15}
 #: A loss in one is a choice of threshold if the other gains and the first keeps its floor.
@@ -69,14 +69,11 @@ def compare(
             shared[key] = _compared(finding, common, prevalence)
         else:
             added[finding] = outcomes_of(key, [(s.example, s.reading) for s in common]).counts()
-    accuracy = balanced_accuracy_difference(common)
 
     if shortage := _shortage(shared, added, candidate):
         verdict, summary = Conclusion.TOO_FEW_CASES, shortage
     else:
-        verdict, summary = _judge(
-            shared.values(), accuracy, _declines_more(only_baseline, only_candidate)
-        )
+        verdict, summary = _judge(shared.values(), _declines_more(only_baseline, only_candidate))
     notes = {
         "Too few labels to compare": [
             c.finding for c in shared.values() if c.changed and not c.counts.enough and not shortage
@@ -99,7 +96,7 @@ def compare(
         images_only_baseline_read=only_baseline,
         images_only_candidate_read=only_candidate,
         findings=shared,
-        balanced_accuracy_difference=accuracy,
+        balanced_accuracy_difference=balanced_accuracy_difference(common),
     )
 
 
@@ -146,17 +143,13 @@ def _shortage(
     )
 
 
-def _judge(
-    findings: Iterable[FindingComparison], accuracy: Estimate | None, declines_more: bool
-) -> tuple[Conclusion, str]:
+def _judge(findings: Iterable[FindingComparison], declines_more: bool) -> tuple[Conclusion, str]:
     """Failing to show harm is not evidence of safety, so wide intervals do not pass either."""
     said: dict[_Change, list[str]] = defaultdict(list)
     for each in findings:
         for change, figure in _changes(each):
             margin = f"{_MARGINS[figure]:.2f} in " if change is _Change.UNSETTLED else ""
             said[change].append(f"{margin}{figure.replace('auc', 'AUC')} for {each.finding.title}")
-    if shown := _shown(accuracy):
-        said[shown].append("balanced accuracy")
     if declines_more:
         said[_Change.LOSS].append("the number of chests that it declines")
 

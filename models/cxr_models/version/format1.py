@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from cxr_models.classes import CLASSES
 from cxr_models.findings import Finding, Record, Share, Threshold
@@ -38,10 +38,10 @@ class Manifest(Record):
     thresholds: Thresholds
     data_fingerprint: str = ""
     seen_patients: tuple[str, ...] = ()
-    metrics: dict[str, float] = {}
-    training: dict[str, str] = {}
+    metrics: dict[str, float] = Field(default_factory=dict)
+    training: dict[str, str] = Field(default_factory=dict)
     parent: str | None = None
-    files: dict[str, str] = {}
+    files: dict[str, str] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

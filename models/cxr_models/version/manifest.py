@@ -78,16 +78,20 @@ class Manifest(Record):
     format: Literal[2] = 2
     findings: tuple[Finding, ...]  #: parents before their kinds
     networks: dict[Key, Network]
-    calibration: dict[Key, Calibration] = {}  #: of the ensemble, by finding
+    #: of the ensemble, by finding
+    calibration: dict[Key, Calibration] = Field(default_factory=dict)
     #: By finding, the 5th, 10th ... 95th percentiles of the scores of chests without it.
-    expected_scores: dict[Key, tuple[Share, ...]] = {}
+    expected_scores: dict[Key, tuple[Share, ...]] = Field(default_factory=dict)
     finds_exposed_field: bool = True  #: whether its chest check has learnt collimated pictures
     data_fingerprint: str = ""
     seen_patients: tuple[str, ...] = ()  #: `keys_of` each example in train or val, parents' too
-    metrics: dict[str, float] = {}  #: on val, with the served graphs
-    training: dict[str, str] = {}  #: the options that it was trained with
+    #: on val, with the served graphs
+    metrics: dict[str, float] = Field(default_factory=dict)
+    #: the options that it was trained with
+    training: dict[str, str] = Field(default_factory=dict)
     parent: str | None = None
-    files: dict[str, str] = {}  #: SHA-256 of each graph
+    #: SHA-256 of each graph
+    files: dict[str, str] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

@@ -149,7 +149,8 @@ class _Run:
         if progress.loss is not None:
             self._losses.append(progress.loss)
         plot = bool(self._losses) and progress.done - self._plotted >= 1 / _CURVE_POINTS
-        if not (begun or plot or time.monotonic() - self._reported_at >= _REPORT_SECONDS):
+        due = begun or plot or progress.note
+        if not (due or time.monotonic() - self._reported_at >= _REPORT_SECONDS):
             return
         self._reported_at = time.monotonic()
         with self._store.db.write(durable=False) as session:
@@ -157,6 +158,8 @@ class _Run:
             if job.state is JobState.CANCELLING:
                 raise _Cancelled
             job.stage, job.done = progress.stage, progress.done
+            if progress.note:
+                model_jobs.note(session, job, progress.note)
             if begun:
                 model_jobs.note(session, job, progress.stage.capitalize())
             if plot:
