@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks.public_data import PublicData, chooses_thresholds, read_all
 from cxr_models.findings import Threshold, with_thresholds
 from cxr_models.reader import Reader
-from cxr_models.training.fitting import above, percentiles
+from cxr_models.training.fitting import MIN_AUC, above, auc, percentiles
 from cxr_models.version import SHIPPED, ModelVersion
 
 _SENSITIVITY = 0.85
@@ -41,6 +41,8 @@ def main() -> None:
             ill = np.array([chest.labels[finding.parent] for chest in readings])
             thresholds[key] = Threshold.at(max(fitted.flag, above(scores[ill], _KIND_SPECIFICITY)))
         else:
+            if (shown := auc(scores, present.astype(np.float32))) < MIN_AUC:
+                raise SystemExit(f"{key} has an AUC of {shown:.3f} there, which is too low to ship")
             lowest = np.quantile(scores[present], 1 - _SENSITIVITY, method="lower")
             flag = float(np.floor(lowest * 1e3) / 1e3)
             thresholds[key] = Threshold(flag=flag, high=max(flag, fitted.high))
