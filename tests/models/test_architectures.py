@@ -44,6 +44,7 @@ def with_settled_statistics(name):
             torch.nn.init.normal_(layer.bias, std=0.2)
     with torch.no_grad():
         model(torch.from_numpy(images_for(name)))
+        model.last_layer.weight[1] = -model.last_layer.weight[0]  # So one map is not all zero.
     return model.eval()
 
 
