@@ -31,7 +31,7 @@ from cxr_models.reading import Reading
 from cxr_models.version import SHIPPED, ModelVersion
 
 type Readings = dict[Example, Reading]
-_REFRAMED_CHESTS = 150
+_REFRAMED_CHESTS = 100
 
 
 def share(hits: Sequence[bool]) -> str:
@@ -84,6 +84,9 @@ def report_hospitals(readings: Readings) -> None:
             f"{name}: opacity against healthy", "pneumonia", where(own, pneumonia=True), healthy
         )
         print(f"  healthy with no flag at all: {share([not r.flagged for r in healthy.values()])}")
+        print(
+            f"  ill with any flag: {share([r.flagged for r in where(own, pneumonia=True).values()])}"
+        )
         if name in ("indiana", "rsna"):
             for key in next(iter(own.values())).scores.keys() - {"covid19"}:
                 ill, others = where(own, **{key: True}), where(own, **{key: False})

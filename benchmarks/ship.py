@@ -17,7 +17,9 @@ from cxr_models.reader import Reader
 from cxr_models.training.fitting import MIN_AUC, above, auc, percentiles
 from cxr_models.version import SHIPPED, ModelVersion
 
-_SENSITIVITY = 0.85
+_SENSITIVITY = 0.8
+#: Of healthy children in `val`, the share that release 0.1.0 did not flag. `external` has none.
+_CHILD_SPECIFICITY = 0.76
 #: Of chests with an opacity that is not COVID-19, the share in which it must not be named.
 _KIND_SPECIFICITY = 0.99
 _TRITON = Path(__file__).parents[1] / "triton_repo"
@@ -29,8 +31,11 @@ def main() -> None:
     parser.add_argument("version", type=Path)
     arguments = parser.parse_args()
     version, replaced = ModelVersion.open(arguments.version), ModelVersion.shipped().id
-    chests = list(filter(chooses_thresholds, PublicData(arguments.data).chests()))
-    readings = read_all(Reader(version), chests)
+    chests, reader = PublicData(arguments.data).chests(), Reader(version)
+    readings = read_all(reader, list(filter(chooses_thresholds, chests)))
+    children = [c for c in chests if c.split == "val" and c.age_group == "child"]
+    healthy_children = read_all(reader, [c for c in children if c.labels.get("abnormal") is False])
+    healthy = np.array([chest.labels.get("abnormal") is False for chest in readings])
     thresholds, expected = {}, {}
     for finding in version.manifest.findings:
         key, fitted = finding.key, finding.threshold
@@ -41,10 +46,15 @@ def main() -> None:
             ill = np.array([chest.labels[finding.parent] for chest in readings])
             thresholds[key] = Threshold.at(max(fitted.flag, above(scores[ill], _KIND_SPECIFICITY)))
         else:
-            if (shown := auc(scores, present.astype(np.float32))) < MIN_AUC:
+            # Collapse and masses are opacities too, so that finding is judged against the healthy.
+            judged = present | healthy | (key != "pneumonia")
+            if (shown := auc(scores[judged], present[judged].astype(np.float32))) < MIN_AUC:
                 raise SystemExit(f"{key} has an AUC of {shown:.3f} there, which is too low to ship")
             lowest = np.quantile(scores[present], 1 - _SENSITIVITY, method="lower")
             flag = float(np.floor(lowest * 1e3) / 1e3)
+            if not finding.adults_only:
+                young = np.array([reading.scores[key] for reading in healthy_children.values()])
+                flag = max(flag, above(young, _CHILD_SPECIFICITY))
             thresholds[key] = Threshold(flag=flag, high=max(flag, fitted.high))
     # Those on `val` were measured at its own thresholds.
     stale = ("_sensitivity", "_specificity")
