@@ -84,9 +84,6 @@ def report_hospitals(readings: Readings) -> None:
             f"{name}: opacity against healthy", "pneumonia", where(own, pneumonia=True), healthy
         )
         print(f"  healthy with no flag at all: {share([not r.flagged for r in healthy.values()])}")
-        print(
-            f"  ill with any flag: {share([r.flagged for r in where(own, pneumonia=True).values()])}"
-        )
         if name in ("indiana", "rsna"):
             for key in next(iter(own.values())).scores.keys() - {"covid19"}:
                 ill, others = where(own, **{key: True}), where(own, **{key: False})

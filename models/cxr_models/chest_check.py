@@ -1,6 +1,6 @@
 """Whether the pixels show a whole, upright frontal chest, and where its lungs are."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from pathlib import Path
 from typing import Self
@@ -34,6 +34,8 @@ _MIN_CONTRAST = 2 / 255
 _MIN_LUNG_AREA = 0.04
 #: Of the grain from pixel to pixel, as a share of the chest's contrast.
 _MAX_NOISE = 0.22
+#: As shares of the picture's side, and of the edge that the blank leaves.
+_WIDE_BLANK, _LUNG_AT_A_CUT = 0.15, 0.3
 #: The exposed field is taken to be this much larger than the lung field, as on a well framed chest.
 _EXPOSED_FIELD = 1.1
 #: A frame of which the exposed field fills less than this is cropped, and looked at again.
@@ -84,6 +86,8 @@ class ChestCheck:
     def survey(self, picture: Picture) -> Survey:
         """Look at a picture, and again more closely if collimation has left the chest small."""
         first = self._look(picture, *frame(picture))
+        if not first.objection and _is_cut_off(first):
+            return replace(first, objection=_REASONS[Kind.INCOMPLETE])
         if not self._finds_exposed_field or first.frontal < 0.5:
             return first
         exposed = around_lungs(first.lungs).grown(_EXPOSED_FIELD).clipped()
@@ -101,6 +105,17 @@ class ChestCheck:
         if not objection and noise(picture, around_lungs(lungs).within(box)) > _MAX_NOISE:
             objection = "image too noisy"
         return Survey(objection, bool(child[0] > 0.5), grey, box, lungs, float(kinds[Kind.FRONTAL]))
+
+
+def _is_cut_off(survey: Survey) -> bool:
+    """Whether a wide blank, which framing took for a border, ends in the middle of a lung."""
+    box, lungs = survey.box, survey.lungs
+    blanks = box.left, 1 - box.left - box.width, box.top, 1 - box.top - box.height
+    edges = lungs[:, 1], lungs[:, -2], lungs[1], lungs[-2]
+    return any(
+        blank > _WIDE_BLANK and edge.mean() > _LUNG_AT_A_CUT
+        for blank, edge in zip(blanks, edges, strict=True)
+    )
 
 
 def noise(picture: Picture, field: Box) -> float:

@@ -63,4 +63,6 @@ def test_doctor_and_the_metrics_cover_every_kind_of_destination(site, pacs, pki)
 def test_a_node_with_only_a_pacs_loads_no_other_protocol():
     code = "import sys, cxr_worker.service, cxr_worker.analysis.analyst; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"cxr_node.delivery.stow", "cxr_node.delivery.web", "cxr_node.delivery.mllp"} & set(loaded)
+    assert not {"cxr_node.delivery.stow", "cxr_node.delivery.web", "cxr_node.delivery.mllp"} & set(
+        loaded
+    )

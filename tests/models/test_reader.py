@@ -130,6 +130,7 @@ def test_maps_that_are_zero_throughout_give_no_heat_and_no_zone(reader):
 
 LOSSES = {
     "one side": np.s_[:, 300:],
+    "the outer part of one lung": np.s_[:, 375:],
     "lower half": np.s_[230:],
     "upper half": np.s_[:230],
     "a band": np.s_[200:310],

@@ -9,12 +9,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from cxr_models.findings import Finding, Threshold
-from cxr_models.version import InvalidVersion, ModelVersion, read_manifest
+from cxr_models.version import InvalidVersion, ModelVersion, format1, read_manifest
 from cxr_models.version.manifest import Manifest
 from cxr_node.faults import SetupError
 from cxr_node.settings import Settings
@@ -167,7 +168,7 @@ def rollback_target(session: Session) -> Policy | None:
     standing: list[AuditEntry] = []
     for move in session.scalars(moves.order_by(AuditEntry.id)):
         standing = [*standing, move] if move.action == _PROMOTED else standing[:-1]
-    return policies.from_audit(json.loads(standing[-1].details)["before"]) if standing else None
+    return _policy_in_audit(json.loads(standing[-1].details)["before"]) if standing else None
 
 
 def thresholds_for(
@@ -179,3 +180,14 @@ def thresholds_for(
         each.key: each.threshold.model_copy(update={"enabled": False} if each.key in off else {})
         for each in candidate.manifest.findings
     }
+
+
+def _policy_in_audit(fields: dict[str, Any]) -> Policy:
+    """A policy as any release wrote it in the audit trail. It belongs to no session."""
+    if "thresholds" in fields:
+        thresholds = {key: Threshold(**each) for key, each in fields["thresholds"].items()}
+    else:
+        thresholds = format1.thresholds_in(fields)
+    return Policy(
+        model_version=fields["model_version"], thresholds=thresholds, silent=fields["silent"]
+    )
