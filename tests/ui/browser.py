@@ -39,8 +39,8 @@ def set_up_link(process):
     return Path(file).read_text().strip()
 
 
-def create_first_admin(page, process, name="ada"):
-    page.goto(set_up_link(process))
+def create_first_admin(page, link, name="ada"):
+    page.goto(link)
     page.get_by_label("User name").fill(name)
     page.get_by_label("New password", exact=True).fill(PASSWORD)
     page.get_by_label("New password again").fill(PASSWORD)

@@ -22,7 +22,8 @@ def demo(folder, *options):
 
 def test_it_prints_the_result_and_stays_up_for_whoever_uses_the_link(tmp_path):
     with demo(tmp_path) as run, browsing() as page:
-        create_first_admin(page, run)
+        link = wait_until(lambda: re.search(r"http://\S+/welcome/\S+", run.log), "the link")[0]
+        create_first_admin(page, link)
         report, heatmap = re.findall(r"/\S+(?:report.dcm|heatmap.png)", run.log)
         assert f"The PACS received: {dcmread(report).SeriesDescription}" in run.log
         assert "cannot tell a mass from an infection" in run.log

@@ -13,7 +13,7 @@ from cxr_worker.versions.registry import Registry
 from tests.support.cohort import as_accurate_as, patient
 from tests.support.pacs import send
 from tests.support.radiographs import radiograph
-from tests.ui.browser import browsing, create_first_admin, with_its_jobs
+from tests.ui.browser import browsing, create_first_admin, set_up_link, with_its_jobs
 from tests.ui.client import MARKUP, PASSWORD
 
 JOB_MILLISECONDS = 400_000
@@ -23,7 +23,7 @@ def test_the_whole_life(site, pacs):
     shipped = ModelVersion.shipped().id
     site.configure(web={"datasets_dir": site.folder / "sets"})
     with with_its_jobs(site.process()) as node, browsing() as page:
-        create_first_admin(page, node)
+        create_first_admin(page, set_up_link(node))
         page.get_by_role("button", name="Sign out").click()
         page.get_by_label("User name").fill("ada")
         page.get_by_label("Password").fill(PASSWORD)
