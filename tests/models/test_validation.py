@@ -229,7 +229,7 @@ def test_a_subgroup_has_its_own_figures_and_a_weak_one_is_pointed_out():
     assert (a.figures.sensitivity.value, b.figures.sensitivity.value) == (1, 0.15)
     assert (unrecorded.name, unrecorded.figures.sensitivity) == ("", None)
     assert result.cautions == [
-        "At this threshold, sensitivity is 71.7%, short of the 85% aimed for.",
+        "At this threshold, sensitivity is 71.7%, short of the 80% aimed for.",
         "For source “B”, sensitivity is 15%, against 72% overall.",
     ]
 
