@@ -21,15 +21,16 @@ def demo(folder, *options):
 
 
 def test_it_prints_the_result_and_stays_up_for_whoever_uses_the_link(tmp_path):
-    with demo(tmp_path) as run, browsing() as page:
-        link = wait_until(lambda: re.search(r"http://\S+/welcome/\S+", run.log), "the link")[0]
-        create_first_admin(page, link)
-        report, heatmap = re.findall(r"/\S+(?:report.dcm|heatmap.png)", run.log)
-        assert f"The PACS received: {dcmread(report).SeriesDescription}" in run.log
-        assert "cannot tell a mass from an infection" in run.log
-        assert Image.open(heatmap).mode == "RGB"
-        page.get_by_role("link", name="Cases", exact=True).click()
-        expect(page.locator("a.row")).to_have_count(2)
+    with demo(tmp_path) as run:
+        with browsing() as page:  # Closed first, or it would see the node go.
+            link = wait_until(lambda: re.search(r"http://\S+/welcome/\S+", run.log), "the link")[0]
+            create_first_admin(page, link)
+            report, heatmap = re.findall(r"/\S+(?:report.dcm|heatmap.png)", run.log)
+            assert f"The PACS received: {dcmread(report).SeriesDescription}" in run.log
+            assert "cannot tell a mass from an infection" in run.log
+            assert Image.open(heatmap).mode == "RGB"
+            page.get_by_role("link", name="Cases", exact=True).click()
+            expect(page.locator("a.row")).to_have_count(2)
         wait_until(lambda: "stays up" in run.log, "the demo to notice")
         (node,) = psutil.Process(run.popen.pid).children()
         assert (run.terminate(), node.is_running()) == (0, False)
